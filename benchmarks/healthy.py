@@ -14,7 +14,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from envdoctor.index.toml import loads
+from envdoctor.base.toml import loads
 
 STACKS = loads(Path(__file__).with_suffix(".toml").read_text())
 PYENV = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))

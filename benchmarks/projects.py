@@ -24,8 +24,8 @@ import requests
 from uv import find_uv_bin
 
 from envdoctor.collect.children import NO_METADATA
-from envdoctor.index.client import Index
-from envdoctor.index.settings import read_settings
+from envdoctor.installers.client import Index
+from envdoctor.installers.settings import read_settings
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
 from trees import fingerprint

@@ -102,7 +102,7 @@ def _nearest_pyproject(folder: str) -> str | None:
 
 
 def _own_table(path: str, text: str) -> dict[str, Any]:
-    from envdoctor.index.toml import loads
+    from envdoctor.base.toml import loads
 
     if os.path.getsize(path) > _MOST_BYTES:
         raise DoctorError(f"{path} is larger than 1 MB, and so is not read")

@@ -11,8 +11,8 @@ from functools import cache
 import jinja2
 
 from envdoctor import __version__
+from envdoctor.base.redact import redact
 from envdoctor.model.setup import Recipe, Shell
-from envdoctor.redact import redact
 from envdoctor.setup.torch_builds import PIP_OPTIONS, UV_OPTIONS
 from envdoctor.smoke.standalone import standalone_script
 from envdoctor.text import printable

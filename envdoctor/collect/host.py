@@ -9,10 +9,10 @@ import shlex
 import sys
 from collections.abc import Mapping
 
+from envdoctor.base.redact import HIDDEN, is_secret_name
 from envdoctor.collect.files import key_values, list_folder, read_text
 from envdoctor.collect.patient import Patient, home_folder, on_path
 from envdoctor.model.machine import Command, Host, Shell
-from envdoctor.redact import HIDDEN, is_secret_name
 
 if sys.platform == "win32":
     from envdoctor.collect import windows

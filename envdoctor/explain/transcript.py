@@ -7,8 +7,8 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from itertools import accumulate
 
+from envdoctor.base.redact import redact
 from envdoctor.model.finding import Evidence
-from envdoctor.redact import redact
 
 Line = tuple[int, str]  # its number in the input, and its text
 

@@ -9,12 +9,12 @@ import threading
 import time
 from collections.abc import Callable
 
+from envdoctor.base.redact import redact, redact_data
 from envdoctor.checks.lab.reach import unchecked
 from envdoctor.collect.process import interrupt_all
 from envdoctor.errors import DoctorError
 from envdoctor.model.codec import decode, encode
 from envdoctor.model.fleet import HostReport, HostStatus, Job
-from envdoctor.redact import redact, redact_data
 
 _GRACE = 10.0  # seconds to remove scratch folders in, which a stuck disk can prevent
 

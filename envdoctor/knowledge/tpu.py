@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from envdoctor.base.toml import loads
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.index.toml import loads
 from envdoctor.knowledge import table
 
 GIB = 1 << 30

@@ -4,12 +4,12 @@ import textwrap
 from collections.abc import Iterable
 from dataclasses import replace
 
+from envdoctor.base.redact import redact
 from envdoctor.checks.engine.case import Case
 from envdoctor.checks.engine.commands import commands_for
 from envdoctor.model.actions import Action, InstallSystemPackage, RunCommand
 from envdoctor.model.finding import Finding, Severity
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.redact import redact
 from envdoctor.text import printable
 
 _REBOOT = RunCommand(("reboot",), as_root=True)

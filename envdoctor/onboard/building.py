@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
+from envdoctor.base.redact import redact
 from envdoctor.collect import process
 from envdoctor.collect.children import Children
 from envdoctor.collect.files import list_folder, read_text
@@ -17,7 +18,6 @@ from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
 from envdoctor.model.codec import encode
 from envdoctor.model.policy import PolicyEnvironment
-from envdoctor.redact import redact
 from envdoctor.repair.state import state_folder
 from envdoctor.report.files import write_whole
 from envdoctor.text import shorten
@@ -145,7 +145,7 @@ def cannot_build() -> str | None:
         import requests  # noqa: F401
 
         import envdoctor.setup.command  # noqa: F401
-        from envdoctor.index.settings import uv_program
+        from envdoctor.installers.settings import uv_program
 
         done = process.run([uv_program(), "--version"], timeout=60)
     except (ImportError, SyntaxError, DoctorError) as error:
@@ -157,8 +157,8 @@ def cannot_build() -> str | None:
 
 def index_trouble(environ: Mapping[str, str], cwd: str) -> str | None:
     """What went wrong, unless one of pip's indexes answers."""
-    from envdoctor.index.client import Index
-    from envdoctor.index.settings import read_settings
+    from envdoctor.installers.client import Index
+    from envdoctor.installers.settings import read_settings
 
     try:
         settings = read_settings("pip", environ, cwd)

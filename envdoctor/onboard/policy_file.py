@@ -34,7 +34,7 @@ def find_policy(path: str | None) -> Policy:
 
 
 def load_policy(path: str) -> Policy:
-    from envdoctor.index import toml
+    from envdoctor.base import toml
 
     try:
         content = read_bytes(path, SIZE_LIMIT + 1)
@@ -205,7 +205,7 @@ def _driver(value: Any) -> tuple[Bound, ...]:
 
 
 def _packages(value: Any) -> tuple[str, ...]:
-    from envdoctor.index.declared import parse_requirement
+    from envdoctor.collect.project.declared import parse_requirement
 
     if not isinstance(value, list | str):
         raise _wrong(value, 'a list, such as ["torch", "numpy<2"]')

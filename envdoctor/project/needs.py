@@ -8,11 +8,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from envdoctor.base import toml
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.collect.metadata import parse_headers
+from envdoctor.collect.project.declared import (
+    SIZE_LIMIT,
+    parse_requirement,
+    read_declared,
+    split_conda,
+)
 from envdoctor.errors import DoctorError
-from envdoctor.index import toml
-from envdoctor.index.declared import SIZE_LIMIT, parse_requirement, read_declared, split_conda
 from envdoctor.model.finding import Evidence
 from envdoctor.model.packages import canonical
 from envdoctor.model.project import Need

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from envdoctor.collect.children import Children
 from envdoctor.collect.patient import Patient
 from envdoctor.immutable import immutable
-from envdoctor.index.client import Index
-from envdoctor.index.settings import IndexSettings, read_settings
+from envdoctor.installers.client import Index
+from envdoctor.installers.settings import IndexSettings, read_settings
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.repair import records, tree
 from envdoctor.repair.clone import Clone

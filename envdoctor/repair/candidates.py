@@ -7,7 +7,7 @@ from dataclasses import replace
 from packaging.version import Version
 
 from envdoctor.immutable import immutable
-from envdoctor.index.client import Index
+from envdoctor.installers.client import Index
 from envdoctor.model.actions import Action, Install, Realign, Rebuild, RebuildVenv, is_automatic
 from envdoctor.model.finding import Finding
 from envdoctor.model.packages import Distribution, canonical

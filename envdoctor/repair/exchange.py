@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from envdoctor.collect.files import list_folder
 from envdoctor.collect.metadata import read_installed
 from envdoctor.immutable import immutable
-from envdoctor.index.client import Index
+from envdoctor.installers.client import Index
 from envdoctor.model.actions import Install, Rebuild
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.packages import Distribution, canonical

@@ -15,9 +15,9 @@ from urllib.request import url2pathname
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.collect.toolchain import read_toolchain
 from envdoctor.collect.torch_abi import abi_of_torch
-from envdoctor.index.client import Index, IndexUnavailable
-from envdoctor.index.download import download
-from envdoctor.index.releases import File, Release
+from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.download import download
+from envdoctor.installers.releases import File, Release
 from envdoctor.model.actions import Install, Realign, Rebuild
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.packages import Distribution, canonical

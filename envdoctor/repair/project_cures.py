@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 
 from envdoctor.checks.engine.case import Case, known_distribution
 from envdoctor.checks.project import absent_requirements, requirements, supplier
-from envdoctor.index.client import Index
+from envdoctor.installers.client import Index
 from envdoctor.knowledge import table
 from envdoctor.model.actions import Install, Realign
 from envdoctor.model.packages import canonical

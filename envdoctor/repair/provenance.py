@@ -4,7 +4,7 @@ import os
 import re
 
 from envdoctor.collect.files import read_text
-from envdoctor.index.client import Index, IndexUnavailable
+from envdoctor.installers.client import Index, IndexUnavailable
 from envdoctor.model.packages import CondaPackage, Distribution
 from envdoctor.repair import records
 from envdoctor.text import listing

@@ -7,8 +7,8 @@ from datetime import datetime
 from packaging.version import InvalidVersion, Version
 
 from envdoctor.immutable import immutable
-from envdoctor.index.client import Index, IndexUnavailable
-from envdoctor.index.releases import Release
+from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.releases import Release
 from envdoctor.model.gpu import dotted
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.packages import Distribution

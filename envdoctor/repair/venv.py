@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from envdoctor.collect import process
 from envdoctor.collect.files import list_folder, read_bytes, read_text
 from envdoctor.collect.patient import on_path
-from envdoctor.index.settings import uv_program
+from envdoctor.installers.settings import uv_program
 from envdoctor.model.interpreter import Environment
 from envdoctor.repair import records, tree
 from envdoctor.repair.relocate import Relocation

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from envdoctor.collect import process
 from envdoctor.immutable import immutable
-from envdoctor.index.client import IndexUnavailable
-from envdoctor.index.resolve import OLDEST_PYTHON, uv_failure
-from envdoctor.index.settings import IndexSettings, Installer, uv_program
+from envdoctor.installers.client import IndexUnavailable
+from envdoctor.installers.resolve import OLDEST_PYTHON, uv_failure
+from envdoctor.installers.settings import IndexSettings, Installer, uv_program
 from envdoctor.model.packages import canonical
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.repair.tools import Runner, Unfit, Unreachable, complaint

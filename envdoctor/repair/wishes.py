@@ -10,10 +10,10 @@ from packaging.requirements import Requirement
 
 from envdoctor.collect.files import read_text
 from envdoctor.collect.patient import Patient
+from envdoctor.collect.project.declared import Declared, project_files, read_declared, split_conda
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.index.declared import Declared, project_files, read_declared, split_conda
-from envdoctor.index.settings import IndexSettings
+from envdoctor.installers.settings import IndexSettings
 from envdoctor.model.packages import canonical
 from envdoctor.model.project import Project
 from envdoctor.model.repair import Change

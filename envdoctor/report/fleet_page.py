@@ -11,11 +11,11 @@ import jinja2
 from markupsafe import Markup
 
 from envdoctor import __version__
+from envdoctor.base.redact import redact
 from envdoctor.checks.lab.drift import SLOW_BELOW, Peers, peers_of
 from envdoctor.checks.lab.server import rate_text
 from envdoctor.immutable import immutable
 from envdoctor.model.fleet import FleetReport, HostReport, speeds
-from envdoctor.redact import redact
 from envdoctor.report.fleet import WORST_FIRST, Fold, alike, totals
 from envdoctor.report.handover import FACT_LABELS
 from envdoctor.text import printable

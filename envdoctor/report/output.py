@@ -5,8 +5,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from envdoctor.base.redact import redact, redact_data
 from envdoctor.model.codec import encode
-from envdoctor.redact import redact, redact_data
 from envdoctor.text import printable
 
 SCHEMA = 1

@@ -3,9 +3,9 @@
 from collections import Counter
 from functools import cache
 
+from envdoctor.base.redact import redact
 from envdoctor.model.finding import Severity
 from envdoctor.model.fleet import FleetReport, HostStatus, speeds
-from envdoctor.redact import redact
 from envdoctor.text import printable
 
 _HELP = {

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TextIO
 
-from envdoctor.redact import redact
+from envdoctor.base.redact import redact
 from envdoctor.text import printable
 
 Progress = Callable[[str], None]

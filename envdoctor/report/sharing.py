@@ -2,11 +2,11 @@
 
 import re
 
+from envdoctor.base.redact import redact
 from envdoctor.checks.blas import blas_name
 from envdoctor.checks.engine.case import Case
 from envdoctor.model.finding import Finding, Severity, Verdict
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.redact import redact
 from envdoctor.report.gpu import headline
 from envdoctor.text import count, printable
 

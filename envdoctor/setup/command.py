@@ -12,8 +12,8 @@ from datetime import date
 from envdoctor.collect.files import read_text
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.index.settings import uv_program
 from envdoctor.install_scripts.render import SIGNATURE, render_environment_file, render_script
+from envdoctor.installers.settings import uv_program
 from envdoctor.launch import shell_environ
 from envdoctor.model.setup import Recipe, Shell
 from envdoctor.setup.order import Order

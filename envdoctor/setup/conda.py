@@ -8,8 +8,8 @@ from typing import Any
 
 from envdoctor.collect import process
 from envdoctor.immutable import immutable
-from envdoctor.index.client import IndexUnavailable
-from envdoctor.index.resolve import TIME_LIMIT, Unresolvable
+from envdoctor.installers.client import IndexUnavailable
+from envdoctor.installers.resolve import TIME_LIMIT, Unresolvable
 from envdoctor.model.gpu import dotted
 from envdoctor.setup.target import Target
 from envdoctor.text import shorten

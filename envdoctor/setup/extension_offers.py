@@ -10,9 +10,9 @@ from urllib.parse import unquote
 from packaging.requirements import InvalidRequirement, Requirement
 
 from envdoctor.immutable import immutable
-from envdoctor.index.client import Index, IndexUnavailable, local_path
-from envdoctor.index.download import download
-from envdoctor.index.releases import parse_filename
+from envdoctor.installers.client import Index, IndexUnavailable, local_path
+from envdoctor.installers.download import download
+from envdoctor.installers.releases import parse_filename
 from envdoctor.model.packages import canonical
 from envdoctor.model.tags import supported_tags
 from envdoctor.model.torch_abi import TorchAbi, abi_of_name

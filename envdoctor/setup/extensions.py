@@ -11,7 +11,7 @@ from dataclasses import replace
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envdoctor.index.resolve import BUILD_IMPORTS_TORCH, BuildFailed, Unresolvable
+from envdoctor.installers.resolve import BUILD_IMPORTS_TORCH, BuildFailed, Unresolvable
 from envdoctor.model.gpu import dotted, numbers
 from envdoctor.model.packages import canonical
 from envdoctor.model.setup import Choice, Device

@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.index.client import Index
-from envdoctor.index.releases import Release
+from envdoctor.installers.client import Index
+from envdoctor.installers.releases import Release
 from envdoctor.model.packages import canonical
 from envdoctor.setup.builds import fitting_builds
 from envdoctor.setup.catalogue import framework_of

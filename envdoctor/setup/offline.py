@@ -11,18 +11,18 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.requirements import Requirement
 
+from envdoctor.base.redact import redact
 from envdoctor.collect import process
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.index.client import Index
-from envdoctor.index.download import download, sha256_of
-from envdoctor.index.releases import File, parse_filename
-from envdoctor.index.resolve import Pin
 from envdoctor.install_scripts.render import PIP_UPGRADES, VIRTUALENV
+from envdoctor.installers.client import Index
+from envdoctor.installers.download import download, sha256_of
+from envdoctor.installers.releases import File, parse_filename
+from envdoctor.installers.resolve import Pin
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.setup import Choice, Downloads, Recipe
 from envdoctor.model.tags import supported_tags
-from envdoctor.redact import redact
 from envdoctor.setup.recipe import Solution
 from envdoctor.text import count, listing, shorten
 

@@ -10,9 +10,14 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
+from envdoctor.collect.project.declared import (
+    Declared,
+    parse_requirement,
+    read_declared,
+    split_conda,
+)
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.index.declared import Declared, parse_requirement, read_declared, split_conda
 from envdoctor.knowledge import table
 from envdoctor.model.packages import canonical
 from envdoctor.model.setup import Choice, Device, Manager

@@ -8,9 +8,9 @@ from datetime import date
 from packaging.requirements import Requirement
 
 from envdoctor.errors import DoctorError
-from envdoctor.index.client import Index
-from envdoctor.index.resolve import Unresolvable
-from envdoctor.index.settings import Installer
+from envdoctor.installers.client import Index
+from envdoctor.installers.resolve import Unresolvable
+from envdoctor.installers.settings import Installer
 from envdoctor.model.gpu import dotted
 from envdoctor.model.packages import canonical
 from envdoctor.model.setup import Choice, Device, Manager, Recipe

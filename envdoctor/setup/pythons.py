@@ -7,10 +7,10 @@ from urllib.parse import unquote
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from envdoctor.collect.project.declared import Declared
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.index.declared import Declared
-from envdoctor.index.releases import parse_filename
+from envdoctor.installers.releases import parse_filename
 from envdoctor.model.gpu import dotted, numbers
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.paths import basename

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import field
 from urllib.parse import unquote, urlsplit
 
+from envdoctor.collect.project.declared import Declared, split_conda
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.index.declared import Declared, split_conda
-from envdoctor.index.resolve import Pin
-from envdoctor.index.settings import uv_program
+from envdoctor.installers.resolve import Pin
+from envdoctor.installers.settings import uv_program
 from envdoctor.knowledge.gpu import driver_floor
 from envdoctor.model.gpu import dotted
 from envdoctor.model.packages import canonical

@@ -10,11 +10,11 @@ from packaging.requirements import Requirement
 
 from envdoctor.collect import process
 from envdoctor.collect.files import list_folder
+from envdoctor.collect.project.declared import Declared
 from envdoctor.immutable import immutable
-from envdoctor.index.client import Index
-from envdoctor.index.declared import Declared
-from envdoctor.index.releases import parse_filename
-from envdoctor.index.resolve import OLDEST_PYTHON, TIME_LIMIT, Pin, Unresolvable, resolve
+from envdoctor.installers.client import Index
+from envdoctor.installers.releases import parse_filename
+from envdoctor.installers.resolve import OLDEST_PYTHON, TIME_LIMIT, Pin, Unresolvable, resolve
 from envdoctor.model.gpu import dotted
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.packages import canonical

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from envdoctor.index.declared import Declared
-from envdoctor.index.resolve import Pin
-from envdoctor.index.settings import IndexSettings, Installer, read_settings
+from envdoctor.base.redact import redact
+from envdoctor.collect.project.declared import Declared
+from envdoctor.installers.resolve import Pin
+from envdoctor.installers.settings import IndexSettings, Installer, read_settings
 from envdoctor.model.gpu import dotted, numbers
 from envdoctor.model.packages import canonical
 from envdoctor.model.tags import platforms
-from envdoctor.redact import redact
 from envdoctor.setup.site import Site
 
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")

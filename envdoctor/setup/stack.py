@@ -8,8 +8,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envdoctor.immutable import immutable
-from envdoctor.index.releases import Release
-from envdoctor.index.resolve import Pin, Unresolvable
+from envdoctor.installers.releases import Release
+from envdoctor.installers.resolve import Pin, Unresolvable
 from envdoctor.model.gpu import dotted
 from envdoctor.model.packages import canonical
 from envdoctor.model.setup import Choice

@@ -8,7 +8,7 @@ from packaging.tags import Tag
 from packaging.version import Version
 
 from envdoctor.immutable import immutable
-from envdoctor.index.releases import File, Release
+from envdoctor.installers.releases import File, Release
 from envdoctor.model.gpu import Capability, Numbers, dotted
 from envdoctor.model.toolchain import Compiler, CudaHome, Toolchain
 from envdoctor.model.torch_abi import TorchAbi, abi_of_name, mismatches

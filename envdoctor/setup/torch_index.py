@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from envdoctor.index.client import Index, IndexUnavailable
-from envdoctor.index.releases import Project
+from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.releases import Project
 
 
 @dataclass

@@ -9,10 +9,10 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from envdoctor.base import toml
 from envdoctor.collect.files import read_text
 from envdoctor.collect.metadata import parse_headers
 from envdoctor.immutable import immutable
-from envdoctor.index import toml
 from envdoctor.text import decode
 
 _READ = re.compile(r"setup\.py|pyproject\.toml|PKG-INFO|[^/]+\.egg-info/requires\.txt")

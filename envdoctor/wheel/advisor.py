@@ -6,10 +6,10 @@ import shlex
 from urllib.parse import unquote, urlsplit
 
 from envdoctor.collect.loader import Loader
+from envdoctor.collect.project.declared import parse_requirement
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.index.client import Index, IndexUnavailable
-from envdoctor.index.declared import parse_requirement
+from envdoctor.installers.client import Index, IndexUnavailable
 from envdoctor.model.requirements import parse_version, satisfies
 from envdoctor.wheel.against_torch import InstalledTorch, TorchJudge
 from envdoctor.wheel.answer import Answer

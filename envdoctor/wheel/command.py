@@ -11,8 +11,8 @@ from envdoctor.collect.interpreter import require_interpreter
 from envdoctor.collect.loader import Loader
 from envdoctor.collect.patient import locate
 from envdoctor.errors import DoctorError
-from envdoctor.index.client import PATIENCE, Index
-from envdoctor.index.settings import Installer, read_settings
+from envdoctor.installers.client import PATIENCE, Index
+from envdoctor.installers.settings import Installer, read_settings
 from envdoctor.launch import shell_environ
 from envdoctor.model.gpu import numbers
 from envdoctor.model.interpreter import Interpreter

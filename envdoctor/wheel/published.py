@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from envdoctor.index.releases import File, Release
+from envdoctor.installers.releases import File, Release
 from envdoctor.knowledge import table
 from envdoctor.model.gpu import numbers
 from envdoctor.model.tags import supported_tags

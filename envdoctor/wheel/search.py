@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from envdoctor.collect.project.declared import read_declared
 from envdoctor.immutable import immutable
-from envdoctor.index.client import Index
-from envdoctor.index.declared import read_declared
-from envdoctor.index.releases import File, Release
+from envdoctor.installers.client import Index
+from envdoctor.installers.releases import File, Release
 from envdoctor.model.packages import canonical
 from envdoctor.model.requirements import parse_version
 from envdoctor.setup.catalogue import facts

@@ -14,11 +14,11 @@ from pathlib import Path
 import pytest
 from patients import compile_c
 
+from envdoctor.base.redact import redact
 from envdoctor.collect.elf import NotElf, read_elf
 from envdoctor.collect.loader import Loader, read_loader_cache
 from envdoctor.collect.metadata import parse_record
 from envdoctor.collect.source_imports import imported_names
-from envdoctor.redact import redact
 
 SITE = Path(sysconfig.get_path("platlib"))
 BINARIES = sorted(

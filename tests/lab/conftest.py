@@ -1,7 +1,7 @@
 import sys
 
 import pytest
-from index.server import server  # noqa: F401
+from installers.server import server  # noqa: F401
 from lab.cluster import Cluster
 
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from index.server import server  # noqa: F401
+from installers.server import server  # noqa: F401
 from patients import write
 
 

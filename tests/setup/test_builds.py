@@ -6,8 +6,8 @@ import pytest
 from setup import published
 from setup.machines import CARDS, WINDOWS, target
 
-from envdoctor.index.client import Index
-from envdoctor.index.settings import read_settings
+from envdoctor.installers.client import Index
+from envdoctor.installers.settings import read_settings
 from envdoctor.knowledge import table
 from envdoctor.knowledge.gpu import code_fit
 from envdoctor.model.gpu import numbers

@@ -10,7 +10,7 @@ from setup.machines import snapshot
 from setup.test_offline import BACKEND, add_archive
 from tpu.hosts import offline
 
-from envdoctor.index.settings import uv_program
+from envdoctor.installers.settings import uv_program
 from envdoctor.model.toolchain import Compiler, CudaHome, Toolchain
 from envdoctor.model.torch_abi import TorchAbi
 from envdoctor.setup.torch_builds import BUILD_TOOLS, plan_build

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from index.server import IndexServer
+from installers.server import IndexServer
 from patients import find_python, write
 from setup.machines import WINDOWS, snapshot
 

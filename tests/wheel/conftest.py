@@ -1,1 +1,1 @@
-from index.server import server  # noqa: F401
+from installers.server import server  # noqa: F401

@@ -11,8 +11,8 @@ import pytest
 from patients import find_python
 from uv import find_uv_bin
 
-from envdoctor.index.client import Index
-from envdoctor.index.settings import IndexSettings, read_settings
+from envdoctor.installers.client import Index
+from envdoctor.installers.settings import IndexSettings, read_settings
 from envdoctor.wheel.advisor import Advisor
 from envdoctor.wheel.command import advisor_for
 

@@ -10,9 +10,10 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from envdoctor.base import toml
 from envdoctor.collect.files import read_bytes
+from envdoctor.collect.project import poetry
 from envdoctor.errors import DoctorError
-from envdoctor.index import poetry, toml
 from envdoctor.model.packages import canonical
 from envdoctor.text import decode, shorten
 

@@ -11,9 +11,9 @@ import pytest
 from patients import write
 
 from envdoctor.errors import DoctorError
-from envdoctor.index.client import Index, IndexUnavailable
-from envdoctor.index.resolve import ResolverUnfit, Unresolvable, resolve
-from envdoctor.index.settings import IndexSettings, read_settings
+from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.resolve import ResolverUnfit, Unresolvable, resolve
+from envdoctor.installers.settings import IndexSettings, read_settings
 
 
 def settings_of(server, installer="pip", **variables):

@@ -4,9 +4,9 @@ import re
 import pytest
 from patients import write
 
+from envdoctor.collect.project import poetry
+from envdoctor.collect.project.declared import SIZE_LIMIT, read_declared, split_conda
 from envdoctor.errors import DoctorError
-from envdoctor.index import poetry
-from envdoctor.index.declared import SIZE_LIMIT, read_declared, split_conda
 
 REQUIREMENTS = """\
 # models

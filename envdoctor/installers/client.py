@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
+from envdoctor.base.redact import redact
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.errors import DoctorError
-from envdoctor.index.releases import File, Project, parse_filename
-from envdoctor.index.settings import IndexSettings
+from envdoctor.installers.releases import File, Project, parse_filename
+from envdoctor.installers.settings import IndexSettings
 from envdoctor.model.packages import canonical
-from envdoctor.redact import redact
 from envdoctor.text import decode
 
 PAGE_LIMIT = 64 << 20

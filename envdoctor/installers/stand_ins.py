@@ -10,8 +10,8 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from envdoctor.index.client import Index
-from envdoctor.index.download import download
+from envdoctor.installers.client import Index
+from envdoctor.installers.download import download
 
 _REFUSED = re.compile(
     r"(?:Metadata for|The structure of) `([\w.-]+)` \(v([\w.+!]+)\) (?:could not be|was invalid)"

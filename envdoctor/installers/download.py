@@ -6,9 +6,15 @@ import os
 from collections.abc import Iterator
 from urllib.parse import unquote, urlsplit
 
+from envdoctor.base.redact import redact
 from envdoctor.errors import DoctorError
-from envdoctor.index.client import Index, IndexUnavailable, check_status, local_path, root_cause
-from envdoctor.redact import redact
+from envdoctor.installers.client import (
+    Index,
+    IndexUnavailable,
+    check_status,
+    local_path,
+    root_cause,
+)
 
 _CHUNK = 1 << 20
 

@@ -9,15 +9,15 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
+from envdoctor.base import toml
+from envdoctor.base.redact import redact
 from envdoctor.collect import process
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.index import toml
-from envdoctor.index.client import Index, IndexUnavailable
-from envdoctor.index.settings import IndexSettings, uv_program
-from envdoctor.index.stand_ins import stand_in
+from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.settings import IndexSettings, uv_program
+from envdoctor.installers.stand_ins import stand_in
 from envdoctor.model.packages import canonical
-from envdoctor.redact import redact
 from envdoctor.text import shorten
 
 OLDEST_PYTHON = (3, 6)

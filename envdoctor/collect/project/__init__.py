@@ -1,0 +1,1 @@
+"""Reading a project: what it declares, and which environment is its own."""

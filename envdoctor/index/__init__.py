@@ -1,1 +1,0 @@
-"""The user's package index: its settings, its files, and resolving against it."""

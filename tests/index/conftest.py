@@ -1,1 +1,0 @@
-from index.server import server  # noqa: F401

@@ -1,0 +1,1 @@
+from installers.server import server  # noqa: F401
