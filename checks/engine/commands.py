@@ -23,10 +23,12 @@ from envdoctor.model.actions import (
     is_automatic,
 )
 from envdoctor.model.finding import Finding
+from envdoctor.model.hints import aimed_argv, aimed_finding
 from envdoctor.model.shells import WINDOWS_SHELLS, windows_commands
 
 
 def with_commands(finding: Finding, case: Case) -> Finding:
+    finding = aimed_finding(finding, case.snapshot.environment.executable, case.snapshot.shell.name)
     if not finding.fix:
         return finding
     actions = finding.fix.actions
@@ -80,7 +82,8 @@ def _posix_commands(action: Action, case: Case) -> Iterator[str]:
             if manager != "apt":
                 yield _join(*root, "dnf", "install", *dnf.split())
         case RunCommand(argv, as_root):
-            yield _join(*(root if as_root else ()), *argv)
+            words = aimed_argv(argv, case.snapshot.environment.executable)
+            yield _join(*(root if as_root else ()), *words)
 
 
 def _install(action: Install, case: Case, upgrade: bool = False) -> Iterator[str]:
