@@ -1,6 +1,7 @@
 """Find the interpreter that `--python`, or the user's shell, means."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 
@@ -65,28 +66,77 @@ def home_folder(environ: Mapping[str, str]) -> str:
     return environ.get("USERPROFILE" if _ON_WINDOWS else "HOME", "")
 
 
+def is_environment(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, "pyvenv.cfg")) or is_conda(folder)
+
+
+def is_conda(folder: str) -> bool:
+    return os.path.isdir(os.path.join(folder, "conda-meta"))
+
+
+def interpreter_of(prefix: str) -> str | None:
+    return _interpreter_in(prefix, _IN_A_PREFIX)
+
+
 def conda_environments(environ: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     """The names and folders of the conda environments that this user's tools know."""
     home = home_folder(environ) or os.path.expanduser("~")
-    roots = [environ.get("MAMBA_ROOT_PREFIX", ""), environ.get("CONDA_ROOT", "")]
-    for tool in (environ.get("CONDA_EXE"), *on_path("conda", environ), *on_path("mamba", environ)):
-        if tool:
-            roots.append(os.path.dirname(os.path.dirname(os.path.realpath(tool))))
-    roots += [os.path.join(home, name) for name in (*_CONDA_ROOTS, ".local/share/mamba")]
-    for variable in ("LOCALAPPDATA", "PROGRAMDATA") if _ON_WINDOWS else ():
-        roots += [os.path.join(environ.get(variable, home), name) for name in _CONDA_ROOTS]
-    roots = [root for root in (*roots, "/opt/conda") if root]
-    parents = [os.path.join(root, "envs") for root in roots]
-    for variable in ("CONDA_ENVS_PATH", "CONDA_ENVS_DIRS"):
-        parents[:0] = filter(None, environ.get(variable, "").split(os.pathsep))
-    named = [("base", root) for root in roots]
-    for parent in filter(os.path.isdir, parents):
-        named += [(name, os.path.join(parent, name)) for name in list_folder(parent)]
+    named = [("base", root) for root in _conda_roots(environ)]
+    for shelf in conda_shelves(environ):
+        named += [(name, os.path.join(shelf, name)) for name in list_folder(shelf)]
     for line in read_text(os.path.join(home, ".conda", "environments.txt")).splitlines():
         named.append((os.path.basename(line.strip()), line.strip()))
     for name, folder in dict.fromkeys(named):
-        if folder and os.path.isdir(os.path.join(folder, "conda-meta")):
+        if folder and is_conda(folder):
             yield name, folder
+
+
+def conda_folders_named(name: str, environ: Mapping[str, str]) -> list[str]:
+    """What `conda activate NAME` may mean: one for each installation that has such a name."""
+    shelves = conda_shelves(environ)
+    found: dict[str, str] = {}
+    for known, folder in conda_environments(environ):
+        # An environment that was made by its path, such as another project's ./env, has no name.
+        shelf = os.path.dirname(folder)
+        is_shelved = shelf in shelves or (
+            os.path.basename(shelf) == "envs" and ".pixi" not in shelf
+        )
+        if known == name and (is_shelved or name == "base"):
+            found.setdefault(os.path.realpath(folder), folder)
+    return list(found.values())
+
+
+def conda_shelves(environ: Mapping[str, str]) -> list[str]:
+    """The folders that hold named environments, in the order in which conda takes them."""
+    home, roots = home_folder(environ) or os.path.expanduser("~"), _conda_roots(environ)
+    shelves: list[str] = []
+    for variable in ("CONDA_ENVS_DIRS", "CONDA_ENVS_PATH"):
+        shelves += filter(None, environ.get(variable, "").split(os.pathsep))
+    files = [environ.get("CONDARC", ""), *(f"{folder}/.condarc" for folder in (home, *roots))]
+    files += [f"{home}/{name}" for name in (".mambarc", ".conda/condarc", ".config/conda/.condarc")]
+    for path in files:
+        shelves += _envs_dirs(read_text(path, 1 << 20))
+    return [*map(os.path.normpath, shelves), *(os.path.join(root, "envs") for root in roots)]
+
+
+def _envs_dirs(condarc: str) -> list[str]:
+    found = re.search(r"^envs_dirs *:(.*(?:\n(?:[ \t#-].*|$))*)", condarc, re.M)
+    items = re.split(r"^\s*- |[][,]", re.sub(r"#.*", "", found[1]), flags=re.M) if found else []
+    paths = (item.strip().strip("'\"") for item in items if "\0" not in item)
+    return [os.path.expanduser(os.path.expandvars(path)) for path in paths if path]
+
+
+def _conda_roots(environ: Mapping[str, str]) -> list[str]:
+    home = home_folder(environ) or os.path.expanduser("~")
+    roots = [environ.get("MAMBA_ROOT_PREFIX", ""), environ.get("CONDA_ROOT", "")]
+    for tool in (environ.get("CONDA_EXE"), *on_path("conda", environ), *on_path("mamba", environ)):
+        root = os.path.dirname(os.path.dirname(os.path.realpath(tool))) if tool else ""
+        if root and (is_conda(root) or os.path.isdir(os.path.join(root, "envs"))):
+            roots.append(root)
+    roots += [os.path.join(home, name) for name in (*_CONDA_ROOTS, ".local/share/mamba")]
+    for variable in ("LOCALAPPDATA", "PROGRAMDATA") if _ON_WINDOWS else ():
+        roots += [os.path.join(environ.get(variable, home), name) for name in _CONDA_ROOTS]
+    return [root for root in dict.fromkeys((*roots, "/opt/conda")) if root]
 
 
 def _named(python: str, environ: Mapping[str, str], cwd: str) -> str:

@@ -1,0 +1,197 @@
+"""Where each manager keeps a project's environment, worked out from files alone.
+
+The managers are not asked: they load a project's plugins and start its interpreter to answer.
+"""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+
+from envdoctor.collect.files import list_folder, read_text
+from envdoctor.collect.patient import conda_folders_named, conda_shelves, home_folder
+from envdoctor.collect.project.manifests import (
+    path_from,
+    read_toml,
+    strings,
+    table,
+    value,
+    yaml_scalar,
+)
+from envdoctor.immutable import immutable
+from envdoctor.model.paths import is_within
+
+_ENVIRONMENT_FILES = ("environment.yml", "environment.yaml")
+_OTHER_CONDA_FILE = re.compile(r"(environment|env|conda)([-_.].*)?\.ya?ml", re.I)
+
+
+@immutable
+class Place:
+    """The folder of a project's environment, which need not exist yet."""
+
+    prefix: str
+    source: str  # who says so, for a person
+    is_exclusive: bool = False  # its manager would use no other venv of the project
+
+
+def parents(folder: str) -> Iterator[str]:
+    """`folder`, and each one above it."""
+    yield folder
+    while (above := os.path.dirname(folder)) != folder:
+        yield (folder := above)
+
+
+def uv_workspace(folder: str) -> str | None:
+    """The root of the workspace that `folder` is a member of. uv asks only the nearest project."""
+    if not os.path.isfile(os.path.join(folder, "pyproject.toml")):
+        return None
+    for root in parents(folder):
+        path = os.path.join(root, "pyproject.toml")
+        workspace = value(read_toml(path, "workspace"), "tool", "uv", "workspace")
+        if workspace is not None:
+            is_member = _matches(folder, root, strings(workspace, "members"))
+            is_excluded = _matches(folder, root, strings(workspace, "exclude"))
+            return root if is_member and not is_excluded and root != folder else None
+        if root != folder and os.path.isfile(path):
+            return None
+    return None
+
+
+def _matches(folder: str, root: str, patterns: list[str]) -> bool:
+    parts = os.path.relpath(folder, root).split(os.sep)
+    return any(_fits(parts, os.path.normpath(pattern).split(os.sep)) for pattern in patterns)
+
+
+def _fits(parts: list[str], pattern: list[str]) -> bool:
+    from fnmatch import fnmatch
+
+    if not parts or not pattern:
+        return not parts and not pattern
+    if pattern[0] == "**":
+        return (
+            _fits(parts, pattern[1:])
+            or len(parts) == 1 == len(pattern)
+            or _fits(parts[1:], pattern)
+        )
+    return fnmatch(parts[0], pattern[0]) and _fits(parts[1:], pattern[1:])
+
+
+def uv_place(folder: str, environ: Mapping[str, str]) -> Place | None:
+    is_locked = os.path.isfile(os.path.join(folder, "uv.lock"))
+    elsewhere = environ.get("UV_PROJECT_ENVIRONMENT")
+    if elsewhere and (is_locked or os.path.isfile(os.path.join(folder, "pyproject.toml"))):
+        return Place(path_from(folder, elsewhere), "UV_PROJECT_ENVIRONMENT", is_locked)
+    return Place(os.path.join(folder, ".venv"), "uv", True) if is_locked else None
+
+
+def pdm_place(folder: str) -> Place | None:
+    python = read_text(os.path.join(folder, ".pdm-python"), 4096).strip()
+    if not python:
+        return None
+    return Place(os.path.dirname(os.path.dirname(path_from(folder, python))), "PDM", True)
+
+
+def pipenv_place(folder: str, environ: Mapping[str, str]) -> Place | None:
+    if not os.path.isfile(os.path.join(folder, "Pipfile")):
+        return None
+    shelf = _workon_home(environ)
+    outside = os.path.join(shelf, _pipenv_name(os.path.realpath(folder), environ))
+    prefix = inside = os.path.join(folder, ".venv")
+    in_project = truth(environ.get("PIPENV_VENV_IN_PROJECT"))
+    if in_project is None:
+        in_project = value(read_toml(os.path.join(folder, "Pipfile")), "pipenv", "venv_in_project")
+    if os.path.isfile(inside):  # then it holds a path, or a name on the shelf
+        name = read_text(inside, 4096).strip()
+        is_path = "/" in name or os.sep in name
+        prefix = path_from(folder if is_path else shelf, name) if name else outside
+    elif not in_project and (in_project is False or os.path.isdir(outside)):
+        prefix = outside
+    return Place(prefix, "Pipenv", True)
+
+
+def _workon_home(environ: Mapping[str, str]) -> str:
+    home = home_folder(environ)
+    if given := environ.get("WORKON_HOME"):
+        return path_from(home, os.path.expandvars(given))
+    if os.name == "nt":
+        return os.path.join(home, ".virtualenvs")
+    return os.path.join(environ.get("XDG_DATA_HOME") or f"{home}/.local/share", "virtualenvs")
+
+
+def _pipenv_name(folder: str, environ: Mapping[str, str]) -> str:
+    if custom := environ.get("PIPENV_CUSTOM_VENV_NAME"):
+        return custom
+    name = re.sub(r'[ &$`!*@"()\[\]\\\r\n\t]', "_", os.path.basename(folder))[:42]
+    name += f"-{short_hash(os.path.join(folder, 'Pipfile'))}"
+    python = environ.get("PIPENV_PYTHON")
+    return f"{name}-{os.path.basename(python)}" if python else name
+
+
+def short_hash(path: str) -> str:
+    """How Poetry and Pipenv tell apart projects of one name."""
+    import base64
+    import hashlib
+
+    return base64.urlsafe_b64encode(hashlib.sha256(os.fsencode(path)).digest()).decode()[:8]
+
+
+def truth(setting: object) -> bool | None:
+    """A switch from a variable or a file; None where it is not set."""
+    if setting is None or setting == "":
+        return None
+    return str(setting).lower() in ("1", "true", "yes", "on")
+
+
+def pixi_manifest(folder: str) -> str | None:
+    if os.path.isfile(path := os.path.join(folder, "pixi.toml")):
+        return path
+    path = os.path.join(folder, "pyproject.toml")
+    pixi = table(read_toml(path, "pixi"), "tool", "pixi")
+    return path if "workspace" in pixi or "project" in pixi else None
+
+
+def pixi_places(folder: str) -> list[Place]:
+    """`default` comes first. Detached environments are reached through a link at .pixi/envs."""
+    if not pixi_manifest(folder):
+        return []
+    shelf = os.path.join(folder, ".pixi", "envs")
+    names = dict.fromkeys(["default", *list_folder(shelf)])
+    return [Place(os.path.join(shelf, name), f"pixi's {name}") for name in names]
+
+
+def conda_files(folder: str) -> list[str]:
+    """environment.yml, or without one its likes, such as environment-gpu.yml."""
+    names = list_folder(folder)
+    usual = [name for name in names if name.lower() in _ENVIRONMENT_FILES]
+    return [os.path.join(folder, n) for n in usual or filter(_OTHER_CONDA_FILE.fullmatch, names)]
+
+
+def conda_places(path: str, environ: Mapping[str, str]) -> list[Place]:
+    """Those that the file names and that exist; else the one to make, if it names any."""
+    text = read_text(path, 1 << 20)
+    folder, source = os.path.split(path)
+    name, prefix = yaml_scalar(text, "name"), yaml_scalar(text, "prefix")
+    if name and ("/" in name or os.sep in name):
+        name, prefix = None, name
+    is_condas = source.lower() in _ENVIRONMENT_FILES or re.search(r"^dependencies *:", text, re.M)
+    if not is_condas or not (name or prefix):
+        return []
+    # As for conda, the name comes first: an exported file has its author's prefix too.
+    found = conda_folders_named(name, environ) if name else []
+    prefix = path_from(folder, os.path.expandvars(prefix)) if prefix else None
+    if not found and prefix and os.path.isdir(os.path.join(prefix, "conda-meta")):
+        found = [prefix]
+    if found:
+        return [Place(each, source) for each in found]
+    if name and name not in ("base", "root", ".", ".."):
+        return [Place(os.path.join(_shelf_to_use(environ), name), source)]
+    if prefix and is_within(prefix, folder):
+        return [Place(prefix, source)]
+    return [Place(os.path.join(folder, ".conda"), source)]
+
+
+def _shelf_to_use(environ: Mapping[str, str]) -> str:
+    """Where conda would put a new environment, so that `conda activate NAME` finds it."""
+    for shelf in conda_shelves(environ):
+        if os.access(shelf if os.path.isdir(shelf) else os.path.dirname(shelf), os.W_OK):
+            return shelf
+    return os.path.join(home_folder(environ), ".conda", "envs")

@@ -1,0 +1,86 @@
+"""Where Poetry keeps a project's environments, by its own settings and its rule for names."""
+
+import os
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from envdoctor.collect.files import list_folder
+from envdoctor.collect.patient import home_folder
+from envdoctor.collect.project.manifests import path_from, read_toml, value
+from envdoctor.collect.project.places import Place, short_hash, truth
+
+
+def poetry_places(folder: str, environ: Mapping[str, str]) -> list[Place]:
+    """One for each Python that has one, unless `poetry env use` has chosen."""
+    project = read_toml(os.path.join(folder, "pyproject.toml"))
+    if not project:
+        return []
+    settings = _Settings(folder, environ)
+    inside = os.path.join(folder, ".venv")
+    is_poetrys = value(project, "tool", "poetry") is not None or _is_locked(folder)
+    if os.path.isdir(inside) and truth(settings.get("virtualenvs", "in-project")) is not False:
+        return [Place(inside, "Poetry", True)] if is_poetrys else []
+    shelf, stem = settings.shelf(), _stem(project, folder)
+    names = [name for name in list_folder(shelf) if name.startswith(f"{stem}-py")]
+    minor = value(read_toml(os.path.join(shelf, "envs.toml")), stem, "minor")
+    if (chosen := f"{stem}-py{minor}") in names:
+        names = [chosen]
+    return [Place(os.path.join(shelf, name), "Poetry", True) for name in names]
+
+
+def poetry_makes_none(folder: str, environ: Mapping[str, str]) -> bool:
+    """With virtualenvs.create off, as in many containers, its environment is the shell's Python."""
+    creates = truth(_Settings(folder, environ).get("virtualenvs", "create"))
+    return _is_locked(folder) and creates is False
+
+
+def _is_locked(folder: str) -> bool:
+    return os.path.isfile(os.path.join(folder, "poetry.lock"))
+
+
+def _stem(project: dict[str, Any], folder: str) -> str:
+    name = value(project, "project", "name") or value(project, "tool", "poetry", "name")
+    name = re.sub(r"[-_.]+", "-", str(name or "non-package-mode")).lower()
+    name = re.sub(r'[ $`!*@"\\\r\n\t]', "_", name)[:42]
+    return f"{name}-{short_hash(os.path.normcase(os.path.realpath(folder)))}"
+
+
+class _Settings:
+    def __init__(self, folder: str, environ: Mapping[str, str]) -> None:
+        self._folder, self._environ = folder, environ
+        config, self._cache, self._data = _platform_folders(environ)
+        own = os.path.join(environ.get("POETRY_CONFIG_DIR") or config, "config.toml")
+        self._files = [read_toml(os.path.join(folder, "poetry.toml")), read_toml(own)]
+
+    def get(self, *keys: str) -> Any:
+        variable = "_".join(["POETRY", *keys]).upper().replace("-", "_")
+        values = [self._environ.get(variable), *(value(file, *keys) for file in self._files)]
+        return next((each for each in values if each is not None), None)
+
+    def shelf(self) -> str:
+        data = self.get("data-dir") or self._environ.get("POETRY_HOME") or self._data
+        path = str(self.get("virtualenvs", "path") or "{cache-dir}/virtualenvs")
+        path = path.replace("{cache-dir}", str(self.get("cache-dir") or self._cache))
+        path = path.replace("{data-dir}", str(data)).replace("{project-dir}", self._folder)
+        return path_from(self._folder, path)
+
+
+def _platform_folders(environ: Mapping[str, str]) -> tuple[str, str, str]:
+    """Those for its settings, its cache and its data."""
+    home = home_folder(environ)
+    if sys.platform == "win32":
+        roaming = os.path.join(environ.get("APPDATA", home), "pypoetry")
+        return (
+            roaming,
+            os.path.join(environ.get("LOCALAPPDATA", home), "pypoetry", "Cache"),
+            roaming,
+        )
+    if sys.platform == "darwin":
+        support = f"{home}/Library/Application Support/pypoetry"
+        return support, f"{home}/Library/Caches/pypoetry", support
+    config = environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
+    cache = environ.get("XDG_CACHE_HOME") or f"{home}/.cache"
+    data = environ.get("XDG_DATA_HOME") or f"{home}/.local/share"
+    return f"{config}/pypoetry", f"{cache}/pypoetry", f"{data}/pypoetry"
