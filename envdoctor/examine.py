@@ -6,6 +6,7 @@ from envdoctor.checks.engine.judge import judge
 from envdoctor.checks.engine.registry import all_checks
 from envdoctor.collect.children import Children
 from envdoctor.collect.patient import Patient
+from envdoctor.collect.redacted import redacted
 from envdoctor.collect.session import Session
 from envdoctor.immutable import immutable
 from envdoctor.model.finding import Verdict
@@ -37,15 +38,16 @@ def examine(
             from envdoctor.project.asking import with_project
 
             snapshot = with_project(snapshot, project, children, timeout, progress)
+        snapshot = redacted(snapshot)
         verdict, wanted = judge(snapshot)
         for _ in range(_MOST_ROUNDS):
             if not wanted:
                 break
-            snapshot = session.experiment(snapshot, wanted)
+            snapshot = redacted(session.experiment(snapshot, wanted))
             verdict, wanted = judge(snapshot)
     return Examination(snapshot, verdict)
 
 
 def review(snapshot: Snapshot) -> Verdict:
     """Judge a saved snapshot. An experiment that it holds no result for is listed as skipped."""
-    return judge(snapshot)[0]
+    return judge(redacted(snapshot))[0]

@@ -3,6 +3,7 @@
 import json
 import re
 
+from envdoctor.collect.redacted import declare_names
 from envdoctor.errors import DoctorError
 from envdoctor.model.codec import MalformedData, decode
 from envdoctor.model.snapshot import FORMAT, Snapshot
@@ -53,6 +54,7 @@ def _parse(text: str) -> Snapshot:
         raise MalformedData(f"its format is {found} and this release reads {FORMAT}; upgrade")
     snapshot = decode(Snapshot, data)
     _require_coherent(snapshot)
+    declare_names(snapshot)
     return snapshot
 
 

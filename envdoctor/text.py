@@ -4,6 +4,8 @@ import codecs
 import re
 from collections.abc import Iterable
 
+from envdoctor.base.redact import redact
+
 _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -51,7 +53,8 @@ def count(number: int, noun: str) -> str:
 
 
 def shorten(text: str, limit: int = 300) -> str:
-    """One line of at most `limit` characters, cut in the middle: errors end with what matters."""
-    line = " ".join(text.split())
+    """One redacted line of at most `limit` characters, cut in the middle: errors end with what
+    matters."""
+    line = " ".join(redact(text).split())
     half = (limit - 5) // 2
     return line if len(line) <= limit else f"{line[:half]} ... {line[-half:]}"

@@ -1,78 +1,80 @@
-"""The one place that takes secrets out of whatever envdoctor shows or saves."""
+"""The one place that takes secrets out of whatever envdoctor shows or saves.
+
+A secret is found by its label, its shape or its value, and cutting a text can lose all three. So
+text from outside is cut only by `excerpt`, `tail` and `text.shorten`, which redact it first.
+"""
 
 import re
-from functools import cache
+from collections.abc import Iterable
 from typing import Any
 
-from envdoctor.launch import shell_environ
+from envdoctor.base.secret_labels import find_labelled
+from envdoctor.base.secret_shapes import find_shaped
+from envdoctor.base.secret_values import SHORTEST_SECRET, find_values, is_wordlike, shell_secrets
 
 HIDDEN = "***"
-_SECRET_WORD = r"(?:token|secret|passw(?:or)?d|passphrase|credentials?|api[_-]?key|access[_-]?key)"
-_SECRET_NAME = re.compile(rf"{_SECRET_WORD}|(?:^|_)(?:key|auth|pass|pat|cookie)(?:$|_)", re.I)
-_SHORTEST_SECRET = 6  # hiding shorter values would blank ordinary words and numbers
-
-# Each keeps its first group. Repeats are bounded so that hostile text costs linear time.
-_PATTERNS = (
-    r"(://)(?!(?:git|(?:[\w.-]{1,64}:|\$\{\w{1,64}\}:)?\$\{\w{1,64}\})@)[^/\s'\"]{1,512}(?=@)",
-    r"(/t/)[\w-]{16,200}(?=/)",
-    r"(?i)([?&](?:sig|signature|key|auth|x-amz-signature|x-goog-signature)=)[^&\s'\"]{1,2048}",
-    rf"(?i)({_SECRET_WORD}=['\"]?)[^&\s'\",)]{{1,2048}}",
-    rf"(?i)({_SECRET_WORD}['\"]? ?[:=] ['\"])[^'\"\n]{{1,2048}}",
-    rf"(?i)(--[\w-]{{0,30}}{_SECRET_WORD} )[^\s-]\S{{0,2048}}",
-    r"(?i)(authorization['\"]?: ['\"]?(?:bearer|basic|token) )[\w.~+/=-]{1,4096}",
-    r"()\b(?:hf_|gh[pousr]_|github_pat_|glpat-|pypi-Ag|sk-|xox[abp]-)(?=[\w-]{0,60}[A-Z0-9])"
-    r"[\w-]{20,400}",
-    r"()\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+MARGIN = 16_384  # characters beside a cut, in which a secret that crosses it begins or ends
+_COLOUR = re.compile(r"\x1b\[[0-?]{0,40}[ -/]{0,4}[@-~]")
+# In other fields of JSON, a single word is a name, a path or one of a fixed set.
+_FREE_TEXT = frozenset(
+    {"message", "code", "output", "startup_output", "text", "detail", "error", "log", "variables"}
 )
 
 
 def redact(text: str) -> str:
-    """`text` without credentials, and without the value of any secret variable of this shell."""
-    return _redact(text, _secret_values())
+    """`text` without credentials, and with as many lines. Names, pins and paths stay."""
+    return _redact(text, 0, len(text), shell_secrets())
+
+
+def excerpt(text: str, start: int, end: int) -> str:
+    """`text[start:end]`, redacted as the whole would be."""
+    first = max(0, start - MARGIN)
+    return _redact(text[first : end + MARGIN], start - first, end - first, shell_secrets())
+
+
+def tail(text: str, length: int) -> str:
+    return excerpt(text, max(0, len(text) - length), len(text))
 
 
 def redact_data(data: Any) -> Any:
     """JSON-like `data` with every string redacted."""
-    secrets = _secret_values()
-    seen: dict[str, str] = {}
+    secrets = shell_secrets()
+    unmistakable = [secret for secret in secrets if not is_wordlike(secret)]
+    seen: dict[tuple[str, bool], str] = {}
 
-    def walk(value: Any) -> Any:
+    def walk(value: Any, is_text: bool) -> Any:
         if isinstance(value, str):
-            if value not in seen:
-                seen[value] = _redact(value, secrets)
-            return seen[value]
+            if (value, is_text) not in seen:
+                wanted = secrets if is_text or " " in value or "://" in value else unmistakable
+                seen[value, is_text] = _redact(value, 0, len(value), wanted)
+            return seen[value, is_text]
         if isinstance(value, dict):
-            return {key: walk(item) for key, item in value.items()}
+            return {key: walk(item, is_text or key in _FREE_TEXT) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [walk(item) for item in value]
+            return [walk(item, is_text) for item in value]
         return value
 
-    return walk(data)
+    return walk(data, False)
 
 
-def is_secret_name(variable: str) -> bool:
-    return bool(_SECRET_NAME.search(variable))
-
-
-def _redact(text: str, secrets: list[str]) -> str:
-    if len(text) < _SHORTEST_SECRET:
-        return text
-    for secret in secrets:
-        text = text.replace(secret, HIDDEN)
-    for pattern in _compiled():
-        text = pattern.sub(rf"\g<1>{HIDDEN}", text)
-    return text
-
-
-@cache
-def _compiled() -> list[re.Pattern[str]]:
-    return [re.compile(pattern) for pattern in _PATTERNS]
-
-
-def _secret_values() -> list[str]:
-    values = [
-        value
-        for name, value in shell_environ().items()
-        if is_secret_name(name) and len(value) >= _SHORTEST_SECRET and not value.startswith("/")
-    ]
-    return sorted(values, key=len, reverse=True)
+def _redact(text: str, start: int, end: int, secrets: Iterable[str]) -> str:
+    kept = text[start:end]
+    if len(text) < SHORTEST_SECRET:
+        return kept
+    if "\x1b" in text:  # a colour can stand between a label and its value
+        start, end = (len(_COLOUR.sub("", text[:place])) for place in (start, end))
+        text = _COLOUR.sub("", text)
+    spans = sorted([*find_shaped(text), *find_labelled(text), *find_values(text, secrets)])
+    if not spans:
+        return kept
+    pieces: list[str] = []
+    done = start
+    for first, last in spans:
+        if first >= end or last <= done:
+            continue
+        hidden = re.sub(r"\S[^\r\n]*", HIDDEN, text[max(first, done) : min(last, end)])
+        if first < done and pieces:  # it goes on from the one before
+            hidden = hidden.removeprefix(HIDDEN)
+        pieces += [text[done:first], hidden]
+        done = last
+    return "".join([*pieces, text[done:end]])

@@ -9,7 +9,8 @@ import shlex
 import sys
 from collections.abc import Mapping
 
-from envdoctor.base.redact import HIDDEN, is_secret_name
+from envdoctor.base.redact import HIDDEN
+from envdoctor.base.secret_names import is_secret_name
 from envdoctor.collect.files import key_values, list_folder, read_text
 from envdoctor.collect.patient import Patient, home_folder, on_path
 from envdoctor.model.machine import Command, Host, Shell

@@ -11,6 +11,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import IO, Any
 
+from envdoctor.base.redact import MARGIN, excerpt
+from envdoctor.base.secret_values import declare_variables
 from envdoctor.immutable import immutable
 from envdoctor.model.windows import FAULTS
 
@@ -66,6 +68,7 @@ def run(
     """
     if _interrupted.is_set():
         raise KeyboardInterrupt
+    declare_variables(environ or {})
     started = time.monotonic()
     options: dict[str, Any] = (
         {"user": owner[0], "group": owner[1], "extra_groups": []} if owner else {}
@@ -98,8 +101,7 @@ def run(
             _running.discard(child)
         if _interrupted.is_set():
             raise KeyboardInterrupt
-        output.seek(max(0, os.fstat(output.fileno()).st_size - keep))
-        text = _decode(output.read(keep))
+        text = _end_of(output, keep)
     returncode = child.returncode if finished else None
     return Completed(returncode, text, time.monotonic() - started, not finished, abandoned)
 
@@ -109,6 +111,18 @@ def interrupt_all() -> None:
     _interrupted.set()
     for child in list(_running):
         _kill_group(child)
+
+
+def _end_of(output: IO[bytes], keep: int) -> str:
+    """Whole output is left as it is, for callers that parse it. A cut must not split a secret."""
+    cut = max(0, os.fstat(output.fileno()).st_size - keep)
+    output.seek(max(0, cut - MARGIN))
+    dropped = _decode(output.read(min(cut, MARGIN)))
+    kept = _decode(output.read(keep))
+    if not dropped:
+        return kept
+    near = kept.find("\n", MARGIN) + 1 or len(kept)
+    return excerpt(dropped + kept, len(dropped), len(dropped) + near) + kept[near:]
 
 
 def _decode(output: bytes) -> str:

@@ -116,7 +116,13 @@ def _lines(blocks: Iterable[_Block]) -> Iterator[Line]:
             runs.append([])
         runs[-1].append(block)
     for run in runs:
-        yield from enumerate("".join(block.text for block in run).split("\n"), run[0].first_line)
+        lines = "".join(block.text for block in run).split("\n")
+        # A gap can split a secret, or part it from its label.
+        if run is not runs[0]:
+            lines[0] = lines[0][_OVERLAP:].partition(" ")[2]
+        if run is not runs[-1]:
+            lines[-1] = lines[-1].rpartition(" ")[0]
+        yield from enumerate(lines, run[0].first_line)
 
 
 def words_of(text: str) -> list[bytes]:

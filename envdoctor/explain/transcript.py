@@ -52,7 +52,9 @@ class Transcript:
 
     def __init__(self, lines: Iterable[Line]) -> None:
         uncoloured = [(n, COLOUR.sub("", part)) for n, line in lines for part in _unescaped(line)]
-        cleaned = [(number, _undecorated(line)) for number, line in _unwrapped(uncoloured)]
+        # A secret that was wrapped is whole only now, and its spaces and label are still there.
+        whole = _redacted(_unwrapped(uncoloured))
+        cleaned = [(number, _undecorated(line)) for number, line in whole]
         self._numbers = [number for number, line in cleaned if line]
         self._shown = "\n".join(line for _, line in cleaned if line)
         self._line_starts = _offsets(len(line) + 1 for _, line in cleaned if line)
@@ -104,7 +106,6 @@ class Transcript:
         if not lead:
             left = max(left, self.text.rfind(" ", 0, start))
         right = min(last, end + room - (start - left))
-        # Only whole words, so that no secret is cut into something that redaction would miss.
         text = self._shown[left:right]
         if left > first:
             text = "... " + (text.partition(" ")[2] or text[start - left :])
@@ -133,6 +134,11 @@ def _unescaped(line: str) -> list[str]:
         parts = line.replace('\\"', '"').split("\\\\")
         line = "\\".join(part.replace("\\n", "\n") for part in parts)
     return line.split("\n")
+
+
+def _redacted(lines: list[Line]) -> list[Line]:
+    texts = redact("\n".join(line for _, line in lines)).split("\n")
+    return [(number, text) for (number, _), text in zip(lines, texts, strict=False)]
 
 
 def _undecorated(line: str) -> str:

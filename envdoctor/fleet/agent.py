@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from envdoctor.base.redact import redact, redact_data
+from envdoctor.base.redact import excerpt, redact_data
 from envdoctor.checks.lab.reach import unchecked
 from envdoctor.collect.process import interrupt_all
 from envdoctor.errors import DoctorError
@@ -32,7 +32,7 @@ def serve(line: bytes, say: Callable[[str, object], None]) -> None:
         with turn:
             if text != last:
                 last = text
-                say("progress", redact(text[:200]))
+                say("progress", excerpt(text, 0, 200))
 
     try:
         report = HostReport(HostStatus.OK)

@@ -10,6 +10,7 @@ import re
 from collections import deque
 from collections.abc import Sequence
 
+from envdoctor.base.redact import MARGIN, tail
 from envdoctor.checks.lab import reach
 from envdoctor.fleet.answers import read_answer
 from envdoctor.fleet.bundle import Bundle
@@ -44,7 +45,7 @@ class Conversation:
         if self._heard > OUTPUT_LIMIT:
             self._give_up(reach.unchecked(f"it sent more than {OUTPUT_LIMIT >> 20} MB, the limit"))
         elif is_error:
-            self._errors = (self._errors + data)[-_ERRORS_KEPT:]
+            self._errors = (self._errors + data)[-_ERRORS_KEPT - MARGIN :]
         else:
             self._line += data
             if b"\n" in data:
@@ -83,7 +84,7 @@ class Conversation:
 
     def _take(self, line: bytes) -> None:
         if self.report or not line.startswith(self._mark):
-            self._last = line[:300].strip() or self._last
+            self._last = line.strip() or self._last
             return
         kind, _, data = line[len(self._mark) :].partition(b" ")
         if kind == b"shell":
@@ -110,7 +111,7 @@ class Conversation:
         self._request = b""
 
     def _said(self) -> list[str]:
-        lines = self._errors.decode("utf-8", "replace").splitlines()
+        lines = tail(self._errors.decode("utf-8", "replace"), _ERRORS_KEPT).splitlines()
         return [shorten(line) for line in lines if line.strip()]
 
     def _give_up(self, why: Finding, status: HostStatus = HostStatus.UNCHECKED) -> None:

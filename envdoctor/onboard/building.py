@@ -99,7 +99,7 @@ class Build:
         if done.ok:
             os.unlink(self._record)
             return None
-        lines = [shorten(line) for line in (log + done.output).splitlines() if line.strip()]
+        lines = [shorten(line) for line in (log + redact(done.output)).splitlines() if line.strip()]
         lines += [f"it printed nothing for {PATIENCE:g} s"] * done.timed_out
         return Failure(tuple(lines[-3:]), self._log)
 

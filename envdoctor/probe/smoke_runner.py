@@ -41,7 +41,9 @@ def describe_error(error):
         text = repr(error)
     text = text.partition("[[")[0] or text  # TensorFlow goes on with its graph and a traceback
     plain = isinstance(error, (WrongResult, Unsupported))
-    return text[:4000] if plain else "%s: %s" % (type(error).__name__, text[:4000])
+    if len(text) > 4000:  # between words: redaction would not know half of a secret
+        text = text[:4000].rpartition(" ")[0] + " ..."
+    return text if plain else "%s: %s" % (type(error).__name__, text)
 
 
 def open_backend(request, emit):

@@ -141,4 +141,7 @@ def told(error):
     text = re.split(r"Exception encountered when calling .*\n|Exception encountered: ", text)[-1]
     if text.lstrip().startswith("in user code:"):
         text = re.split(r"\n {4}\w+(?:Error|Exception): ", text)[-1]
-    return "%s: %s" % (type(error).__name__, " ".join(text.strip().split("\n\n")[0].split())[:600])
+    line = " ".join(text.strip().split("\n\n")[0].split())
+    if len(line) > 600:  # between words: redaction would not know half of a secret
+        line = line[:600].rpartition(" ")[0] + " ..."
+    return "%s: %s" % (type(error).__name__, line)

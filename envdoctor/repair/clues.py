@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from envdoctor.base.redact import redact
 from envdoctor.checks.engine.packages import Packages
 from envdoctor.collect.process import Completed
 from envdoctor.explain.tracebacks import installed_module
@@ -59,7 +60,7 @@ class Outcome:
         if done.timed_out:
             return f"it did not end within {done.seconds:.0f} s"
         ending = f"killed by {done.signal}" if done.signal else f"exit status {done.returncode}"
-        last = [f"{ending}: {line}" for line in done.output.strip().splitlines()[-1:]]
+        last = [f"{ending}: {line}" for line in redact(done.output).strip().splitlines()[-1:]]
         chosen = self.errors[0 if self.failed else -1].text if self.errors else [*last, ending][0]
         return shorten(COLOUR.sub("", chosen), 200)
 
@@ -71,7 +72,7 @@ class Outcome:
 
 
 def read_outcome(done: Completed) -> Outcome:
-    lines = COLOUR.sub("", done.output).splitlines()
+    lines = redact(COLOUR.sub("", done.output)).splitlines()
     text = _PYTEST_WARNINGS.sub("", "\n".join(line[:_LONGEST_LINE] for line in lines))
     errors: dict[str, Error] = {}
     start = 0

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import field, replace
 from typing import Any
 
+from envdoctor.base.redact import redact
 from envdoctor.collect.children import Children, ProbeRun, Record
 from envdoctor.collect.process import Completed
 from envdoctor.immutable import immutable
@@ -119,11 +120,11 @@ def ending(completed: Completed) -> str:
         return f"the process was ended by {completed.signal}"
     if completed.returncode is None:
         return completed.output
-    last = "".join(completed.output.strip().splitlines()[-1:])
+    last = "".join(redact(completed.output).strip().splitlines()[-1:])
     return f"the process exited with status {completed.returncode}" + (last and f": {last}")
 
 
 def complaints(output: str) -> tuple[str, ...]:
-    lines = [line for line in output.splitlines() if not _HARMLESS.search(line)]
+    lines = [line for line in redact(output).splitlines() if not _HARMLESS.search(line)]
     found = dict.fromkeys(shorten(line) for line in lines if _COMPLAINT.search(line))
     return tuple(found)[-_LOG_LINES:]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from envdoctor.base.redact import redact
 from envdoctor.collect.children import Children, ProbeRun
 from envdoctor.collect.interpreter import require_interpreter
 from envdoctor.collect.patient import Patient
@@ -67,5 +68,5 @@ def _require_an_end(run: ProbeRun, timeout: float) -> None:
         raise DoctorError(f"{stage} took more than {timeout:g} s; raise --timeout")
     if ended.signal == "SIGKILL":
         raise DoctorError(f"Python was killed while {stage}, probably for want of memory")
-    last = shorten(" ".join(ended.output.strip().splitlines()[-2:]))
+    last = shorten(" ".join(redact(ended.output).strip().splitlines()[-2:]))
     raise DoctorError(f"Python ended ({ended.signal or ended.returncode}) while {stage}: {last}")

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from envdoctor.base.redact import tail
 from envdoctor.collect.children import Children, ProbeRun, Record
 from envdoctor.collect.files import read_bytes
 from envdoctor.collect.loader import read_loader_cache
@@ -119,7 +120,7 @@ def _reply(library: str, done: ProbeRun) -> Reply:
     if "outcome" not in last and ended.timed_out:
         last |= {"outcome": "hang", "text": f"no answer after {ended.seconds:.0f} s"}
     elif "outcome" not in last:
-        last |= {"outcome": "crash", "text": ended.signal or ended.output[-300:].strip()}
+        last |= {"outcome": "crash", "text": ended.signal or tail(ended.output, 300).strip()}
     answer = Answer(
         last["outcome"],
         "" if last["outcome"] == "ok" else last["call"],

@@ -5,6 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from envdoctor.base.redact import excerpt
 from envdoctor.collect.tpu.signs import PEER_VARIABLES, WORKER_VARIABLES
 from envdoctor.errors import DoctorError
 from envdoctor.model.tpu import ADDRESS_OPTION, Endpoint
@@ -23,7 +24,7 @@ def parse(text: str, source: str, is_peer: bool = False) -> Endpoint:
     found = _ADDRESS.fullmatch(text)
     port = int(found["port"] or (PEER_PORT if is_peer else WORKER_PORT)) if found else 0
     if not found or not 0 < port < 65536 or _is_mistyped_number(found["name"] or ""):
-        return Endpoint(text[:300], source, is_peer=is_peer)
+        return Endpoint(excerpt(text, 0, 300), source, is_peer=is_peer)
     host = found["six"] or found["name"]
     address = f"[{host}]:{port}" if found["six"] else f"{host}:{port}"
     return Endpoint(address, source, host, port, is_peer)
