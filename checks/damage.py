@@ -29,7 +29,7 @@ METADATA = Kind(
     "mixed.unreadable-metadata", Layer.FILES, "A package's metadata is missing or corrupt."
 )
 
-_MANY_ALTERED = 8  # nobody patches so many modules by hand
+MANY_ALTERED = 8  # nobody patches so many modules by hand
 
 
 @check
@@ -129,7 +129,7 @@ def _damaged(
 ) -> Outcome:
     cut = altered[0].truncated
     sources = sum(file.path.endswith(".py") for file in altered)
-    if owner and sources >= _MANY_ALTERED and not cut:
+    if owner and sources >= MANY_ALTERED and not cut:
         return DAMAGED.suspect(
             [name, found_through(case, owner)],
             f"{count(owner.damage.altered_count or sources, 'file')} of {label} are not its own:"

@@ -19,6 +19,7 @@ class Change:
     download_bytes: int | None = None  # None where the index does not say
     irreplaceable: str | None = None  # why no index could bring the old one back
     compiled: bool = False  # from source, in the rehearsal
+    kept: tuple[str, ...] = ()  # the edited files that stay as the user made them
 
     @classmethod
     def of(

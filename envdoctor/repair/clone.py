@@ -96,6 +96,16 @@ class Clone:
         tree.write(self.root, wanted, self._bring)
         tree.remove(layer.folder)
 
+    def sealed(self, path: str) -> tuple[str, Entry | None]:
+        """`path` as it was before the open layer, and the tree that still has its contents."""
+        if layer := self._layer_of(path):
+            return layer.folder, layer.entries[path]
+        return self._source, self._origin.get(path)
+
+    def bring_back(self, path: str, place: str) -> None:
+        """Put at `place` the file that `path` was before the open layer."""
+        tree.write(self.root, {place: self._entry(path)}, lambda _, to: self._bring(path, to))
+
     def export(self, staged: str) -> Changes:
         """Build under `staged` the files of all layers, as the original needs them."""
         after = {path: entry for layer in self._layers for path, entry in layer.entries.items()}

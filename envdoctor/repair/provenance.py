@@ -5,9 +5,7 @@ import re
 
 from envdoctor.collect.files import read_text
 from envdoctor.installers.client import Index, IndexUnavailable
-from envdoctor.model.packages import CondaPackage, Distribution
-from envdoctor.repair import records
-from envdoctor.text import listing
+from envdoctor.model.packages import Distribution
 
 PATCHED = "differs from its release"
 
@@ -31,23 +29,6 @@ def foreign_origin(distribution: Distribution) -> str | None:
     plain_linux = any(re.search(r"-linux_\w+$", tag) for tag in distribution.tags)
     retagged = _RETAGGED.match(distribution.name) or _DEVICE_LABEL.search(distribution.version)
     return "was built locally" if plain_linux and not retagged else None
-
-
-def hand_patch(root: str, distribution: Distribution) -> str | None:
-    metadata = records.inside(root, distribution.metadata_path)
-    if not metadata or distribution.conda_package:
-        return None
-    site = os.path.dirname(metadata) + "/"
-    edited = [path.removeprefix(site) for path in records.patched(root, metadata)]
-    return f"{PATCHED} in {listing(edited, 2)}" if edited else None
-
-
-def conda_patch(root: str, package: CondaPackage) -> str | None:
-    """pip's overwriting of a conda package is no patch: that leaves it without its metadata."""
-    record = f"conda-meta/{package.name}-{package.version}-{package.build}.json"
-    paths = records.patched_in_conda(root, record) if package.metadata_present else []
-    edited = [path.rpartition("site-packages/")[2] for path in paths]
-    return f"{PATCHED} in {listing(edited, 2)}" if edited else None
 
 
 def is_unlisted(index: Index, distribution: Distribution) -> bool:

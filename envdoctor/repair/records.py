@@ -1,18 +1,30 @@
 """What installers recorded of their files. A record can name any path; only the tree's count."""
 
 import base64
+import contextlib
 import csv
 import hashlib
 import io
 import json
 import os
 import posixpath
+import re
 from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
-from envdoctor.collect.files import read_bytes, read_text
+from envdoctor.collect.files import read_text
 from envdoctor.collect.metadata import parse_record
 from envdoctor.repair import tree
 from envdoctor.repair.tree import View
+
+_NOARCH_PLACE = re.compile(r"((?:lib/python[^/]*|Lib)/site-packages/)|bin/|Scripts/")
+
+
+class Listed(NamedTuple):
+    """A file as its installer left it."""
+
+    sha256: str  # in hexadecimal; empty where the record gives none
+    names_prefix: bool = False  # conda wrote the environment's path into it
 
 
 def inside(root: str, path: str) -> str | None:
@@ -43,39 +55,43 @@ def metadata_in(view: View, site: str) -> Iterator[str]:
     return (f"{site}/{name}" for name in names if name.endswith((".dist-info", ".egg-info")))
 
 
-def patched(root: str, metadata: str) -> list[str]:
-    """A distribution's Python sources whose contents are not those that it recorded."""
-    site, view = posixpath.dirname(metadata), View(root)
-    return [
-        path
-        for path, digest in recorded(root, metadata).items()
-        if path.endswith(".py") and path.startswith(f"{site}/") and digest.startswith("sha256=")
-        if _has_contents(view, path)
-        if digest.rstrip("=") != _record_hash(read_bytes(f"{root}/{path}"))
-    ]
+def listed_by_wheel(root: str, metadata: str) -> dict[str, Listed]:
+    return {path: Listed(_as_hex(digest)) for path, digest in recorded(root, metadata).items()}
 
 
-def patched_in_conda(root: str, record: str) -> list[str]:
-    """The same for a conda package, among its sources in site-packages."""
+def listed_by_conda(root: str, record: str) -> dict[str, Listed]:
+    listed = {}
+    with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
+        package = json.loads(read_text(f"{root}/{record}", 256 << 20))
+        for path, file in _conda_files(package):
+            shipped = file.get("sha256")
+            installed = file.get("sha256_in_prefix") or ""
+            names_prefix = "prefix_placeholder" in file or shipped not in (None, installed)
+            if tree.is_plain_relative(path):
+                listed[path] = Listed(installed, names_prefix)
+    return listed
+
+
+def _conda_files(package: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each with its place. For a noarch package, conda itself records the path in the archive."""
+    places = {}
+    for path in package.get("files", ()):
+        if found := _NOARCH_PLACE.match(path):
+            folder = "site-packages" if found[1] else "python-scripts"
+            places[f"{folder}/{path[found.end() :]}"] = path
+    for file in package.get("paths_data", {}).get("paths", ()):
+        yield places.get(file.get("_path"), file.get("_path", "")), file
+
+
+def _as_hex(digest: str) -> str:
+    """A RECORD's hash. Some builders write it in hexadecimal, against the standard."""
+    algorithm, _, value = digest.rstrip("=").partition("=")
+    if algorithm != "sha256":
+        return ""
     try:
-        files = json.loads(read_text(f"{root}/{record}"))["paths_data"]["paths"]
-        digests = {each["_path"]: each.get("sha256_in_prefix") for each in files}
-    except (ValueError, LookupError, TypeError):
-        return []
-    view = View(root)
-    return [
-        path
-        for path, digest in digests.items()
-        if digest and path.endswith(".py") and "site-packages/" in path
-        if tree.is_plain_relative(path) and _has_contents(view, path)
-        if digest != hashlib.sha256(read_bytes(f"{root}/{path}")).hexdigest()
-    ]
-
-
-def _has_contents(view: View, path: str) -> bool:
-    """An emptied file is damage, not a patch."""
-    entry = view.entry(path)
-    return entry is not None and entry.kind == "file" and entry.size > 0
+        return value.lower() if len(value) == 64 else base64.urlsafe_b64decode(f"{value}=").hex()
+    except ValueError:
+        return ""
 
 
 def correct(staged: str, paths: Iterable[str], moved: Collection[str]) -> None:
@@ -104,10 +120,10 @@ def _correct_record(root: str, record: str, moved: Collection[str]) -> None:
 
 def _correct_conda_record(root: str, record: str, moved: Collection[str]) -> None:
     package = json.loads(_contents(f"{root}/{record}"))
-    stale = [f for f in package.get("paths_data", {}).get("paths", ()) if f.get("_path") in moved]
-    for file in stale:
+    stale = [(path, file) for path, file in _conda_files(package) if path in moved]
+    for path, file in stale:
         if "sha256_in_prefix" in file:
-            data = _contents(f"{root}/{file['_path']}")
+            data = _contents(f"{root}/{path}")
             file["sha256_in_prefix"] = hashlib.sha256(data).hexdigest()
     if stale:
         tree.replace_contents(f"{root}/{record}", json.dumps(package, indent=2).encode())

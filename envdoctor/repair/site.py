@@ -22,28 +22,40 @@ Sweep = Literal["nothing", "code", "everything"]
 
 def remove_distributions(
     root: str, leaving: Sequence[tuple[Distribution, Sweep]], staying: Iterable[Distribution]
-) -> None:
+) -> dict[str, list[str]]:
     """Remove their files, except those that another distribution has too.
 
     Each one's sweep says what goes of the files in its folders that no record lists.
+    Returns those that went, by distribution.
     """
     located = ((records.inside(root, each.metadata_path), each, sweep) for each, sweep in leaving)
     # The metadata of `setup.py develop` is a file of the checkout.
     metadata = {p: (d, s) for p, d, s in located if p and (d.has_record or not d.editable)}
     view, doomed = View(root), set(metadata)
     shared = _held_by_others(view, metadata, staying)
+    unlisted: dict[str, set[str]] = {each.name: set() for each, _ in metadata.values()}
+    listed: set[str] = set()
     for path, (each, sweep) in metadata.items():
         files = records.recorded(root, path)
         doomed |= {file for file in files if not tree.is_folder(view.entry(file))}
+        listed |= files.keys()
         for top in _own_places(view, posixpath.dirname(path), each, files, shared):
+            found = tree.scan(root, [top])
             if sweep == "everything" or not view.has_folder(top):
-                doomed.add(top)
-            elif sweep == "code":
-                doomed |= {p for p in tree.scan(root, [top]) if _is_code(p, top)}
+                swept = {p for p in found if p == top or p.startswith(f"{top}/")}
+            else:
+                swept = {p for p in found if sweep == "code" and _is_code(p, top)}
+            doomed |= swept
+            if files:
+                unlisted[each.name] |= {p for p in swept if found[p].kind == "file"}
     doomed -= shared
     doomed |= {cache for path in doomed for cache in _bytecode_of(view, path)}
     tree.delete(root, doomed)
     _remove_emptied(root, doomed, {posixpath.dirname(path) for path in metadata})
+    return {
+        name: sorted(path for path in paths - listed - shared if not tree.is_bytecode(path))
+        for name, paths in unlisted.items()
+    }
 
 
 def unlink_checkout(root: str, site: str, name: str) -> None:

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from patients import write
 
+from envdoctor.repair import records
 from envdoctor.repair.conda import _channels, spec_name
 
 
@@ -25,7 +26,9 @@ def test_conda_reinstalls_its_own_package_and_undo_restores_it(clinic, lab):
     original, registered = clinic.state(), known.read_text()
     [step] = clinic.fix("--yes")["actions"]
     assert [(c["kind"], c["manager"]) for c in step["changes"]] == [("reinstall", "micromamba")]
-    assert step["changes"][0]["irreplaceable"].endswith("in pygments/token.py")
+    assert step["changes"][0]["kept"] == ["pygments/token.py"]
+    assert step["changes"][0]["irreplaceable"] is None
+    assert patched.read_text().endswith("# mine\n")
     assert lab.run("pygmentize", "-V").returncode == 0
     record = json.loads(next(lab.prefix.glob("conda-meta/pygments-*.json")).read_text())
     for path in ("conda-meta/history", *record["files"]):
@@ -33,6 +36,14 @@ def test_conda_reinstalls_its_own_package_and_undo_restores_it(clinic, lab):
     assert known.read_text() == registered
     clinic.undo()
     assert clinic.state() == original
+
+
+@pytest.mark.parametrize("folder", ["site-packages", "lib/python3.11/site-packages"])
+def test_a_noarch_file_is_found_as_conda_and_as_mamba_record_it(tmp_path, folder):
+    place = "lib/python3.11/site-packages/certifi/cacert.pem"
+    file = {"_path": f"{folder}/certifi/cacert.pem", "sha256": "ab", "sha256_in_prefix": "ab"}
+    write(tmp_path / "x.json", json.dumps({"files": [place], "paths_data": {"paths": [file]}}))
+    assert records.listed_by_conda(str(tmp_path), "x.json") == {place: records.Listed("ab")}
 
 
 def test_channels_are_those_of_the_installed_packages():
