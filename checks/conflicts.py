@@ -12,14 +12,14 @@ from envdoctor.knowledge import table
 from envdoctor.model.actions import Install
 from envdoctor.model.experiments import ImportThoroughly, ReadImports
 from envdoctor.model.finding import Evidence, Fix, Severity
-from envdoctor.model.packages import Distribution
+from envdoctor.model.packages import Distribution, canonical
 from envdoctor.model.requirements import Dependency, optional_requirement, satisfies
 from envdoctor.text import listing
 
 MISSING = Kind(
     "conflict.missing",
     Layer.MISSING,
-    "A declared requirement is not installed. It is a warning while everything imports.",
+    "A declared requirement is not installed. It is a warning until an import fails for it.",
 )
 VERSION = Kind(
     "conflict.version",
@@ -82,11 +82,24 @@ def missing_requirements(case: Case) -> Iterator[Outcome]:
             Fix(f"Install {name}.", (Install((packages.requirement_for(name),)),)),
             severity=severity,
             explains=[
-                failure for failure in case.failures if _misses(failure, name, failure in near)
+                failure
+                for failure in case.failures
+                if _misses(failure, name, failure in near)
+                or case.absent_requirement(failure) == name
             ],
             may_explain=[f for f in near if f.missing_module and not f.provider],
             follows_from=[name],
+            parts_prove=any(_installer_requires(case, user, name) for user in users),
         )
+
+
+def _installer_requires(case: Case, user: Distribution, name: str) -> bool:
+    """conda's and the system's packagers leave some requirements out on purpose."""
+    if not user.is_repackaged:
+        return True
+    packages = (each for each in case.snapshot.conda_packages if each.name == user.conda_package)
+    specs = (spec for package in packages for spec in package.depends)
+    return any(provides(canonical(spec.partition(" ")[0]), name) for spec in specs)
 
 
 def _misses(failure: Failure, project: str, near: bool) -> bool:

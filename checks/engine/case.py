@@ -49,6 +49,18 @@ class Case:
     def failures_saying(self, pattern: str) -> list[Failure]:
         return [failure for failure in self.failures if re.search(pattern, failure.text)]
 
+    def absent_requirement(self, failure: Failure) -> str | None:
+        """The requirement, declared by the code that failed, that the missing module stands for."""
+        module = failure.missing_module
+        if not module or failure.provider:
+            return None
+        needs = self.packages.needs_of(failure.user.name)
+        absent = [need.name for need in needs if not self.packages.get(need.name)]
+        named = [name for name in self.packages.may_use(failure.user) if provides(name, module)]
+        if named or known_distribution(module):
+            return next((name for name in absent if name in named), None)
+        return next((name for name in absent if _is_short_for(module, name)), None)
+
     def imports_unguarded(self, distribution: Distribution) -> tuple[str, ...]:
         """Empty until a check has asked for ReadImports."""
         result = self.result(ReadImports(distribution.metadata_path))
@@ -134,7 +146,9 @@ class Case:
         if top in table("python")["removed_modules"] or top in self.interpreter.broken_modules:
             return False
         needs = self.packages.needs_of(failure.user.name)
-        return not any(provides(need.name, module) for need in needs)
+        if any(provides(need.name, module) for need in needs):
+            return False
+        return self.absent_requirement(failure) is None
 
     @cached_property
     def _entries(self) -> dict[str, PathEntry]:
@@ -166,6 +180,13 @@ def provides(project: str, module: str) -> bool:
     names = {canonical(".".join(module.split(".")[:depth])).strip("-") for depth in (1, 2, 3)}
     forms = {project, re.sub(r"^(python-|py-?)|(-python|-?py)$", "", project)}
     return bool(names & forms) or known_distribution(module) == project
+
+
+def _is_short_for(module: str, project: str) -> bool:
+    """Its letters come in that order in the project's name, as bs4's do in beautifulsoup4."""
+    letters = module.partition(".")[0].replace("_", "").lower()
+    remaining = iter(project)  # each search goes on from where the last one ended
+    return len(letters) >= 3 and all(letter in remaining for letter in letters)
 
 
 def _follows_from(failure: Failure, root: Failure) -> bool:

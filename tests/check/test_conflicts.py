@@ -167,3 +167,19 @@ def test_a_dependency_that_counts_on_pkg_resources(lab):
     lab.add("stone", "1.0", {"stone.py": "import pkg_resources"})
     lab.add("mason", "1.0", {"mason.py": "def carve(): import stone"}, requires=["stone"])
     assert the_error(lab.check())["subjects"] == ["setuptools", "stone"]
+
+
+@pytest.mark.parametrize(("project", "module"), [("stone", "stone"), ("quarry-stone2", "qs2")])
+def test_a_part_that_fails_for_a_missing_requirement_is_an_error(lab, project, module):
+    parts = {f"mason/part{number}.py": "" for number in range(12)}
+    files = {"mason/__init__.py": "", "mason/walls.py": f"import {module}", **parts}
+    lab.add("mason", "1.0", files, requires=[project])
+    error = the_error(lab.check())
+    assert (error["id"], error["subjects"]) == ("conflict.missing", [project, "mason"])
+
+
+def test_a_part_that_wants_an_extra_proves_nothing_of_another_requirement(lab):
+    files = {"mason/__init__.py": "", "mason/walls.py": "import tone", "mason/roofs.py": ""}
+    lab.add("mason", "1.0", files, requires=["stone", 'tone; extra == "music"'])
+    report = lab.check()
+    assert (report["status"], ids(report, "warning")) == (0, ["conflict.missing"])
