@@ -128,7 +128,7 @@ def _supply(case: Case, distribution: Distribution, soname: str) -> Fix:
 
 def _displaced(case: Case, distribution: Distribution, problem: LinkProblem) -> Wording:
     winner = problem.candidates[0]
-    unwanted = winner.path if winner.via == "LD_PRELOAD" else dirname(winner.path)
+    unwanted = winner.path if winner.via == "LD_PRELOAD" else winner.entry or dirname(winner.path)
     fix = without_folders(case, winner.via, [unwanted])
     if _was_built_here(distribution) and winner.via == "LD_LIBRARY_PATH":
         again = reinstall(case, distribution, binary_only=True)

@@ -2,21 +2,23 @@
 
 Its order: a library already loaded under that name; the RPATH of the requester and of whatever
 loaded it, unless the requester has a RUNPATH; LD_LIBRARY_PATH; the requester's own RUNPATH; the
-cache; the default folders.
+cache; the default folders. In each folder, the subfolders for this processor come first.
 """
 
 import os
 import re
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from envdoctor.collect.elf import Elf, NotElf, read_elf
 from envdoctor.collect.files import read_bytes, read_text
+from envdoctor.collect.loader_rules import ask_loader
 from envdoctor.immutable import immutable
 from envdoctor.model.native import Via
 
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
+_IN_GLIBC_HWCAPS = 1 << 62  # in a cache entry; other bits are each a legacy subfolder
 _MOST_OBJECTS = 2000  # in one closure
 
 
@@ -52,11 +54,12 @@ class Loader:
 
     def __init__(self, executable: Elf, environ: Mapping[str, str]) -> None:
         self.executable = executable
-        self._library_path = tuple(
-            filter(None, re.split("[:;]", environ.get("LD_LIBRARY_PATH", "")))
-        )
-        self._cache = read_loader_cache()
-        self._defaults = _default_folders(executable)
+        self._rules = ask_loader(executable, environ)
+        origin = os.path.dirname(executable.path)
+        entries = filter(None, re.split("[:;]", environ.get("LD_LIBRARY_PATH", "")))
+        self._library_path = {self._rules.expand(entry, origin): entry for entry in entries}
+        self._cache = read_loader_cache(subfolders=self._rules.subfolders)
+        self._searched: dict[str, list[str]] = {}
         self._files: dict[str, Elf | NotElf | None] = {}
         self._by_identity: dict[tuple[int, int, str], Elf] = {}
         self._searches: dict[tuple[str, tuple[str, ...], tuple[str, ...]], Candidate | None] = {}
@@ -100,6 +103,13 @@ class Loader:
         for candidate in found:
             unique.setdefault(os.path.realpath(candidate.path), candidate)
         return list(unique.values())
+
+    def library_path_entry(self, path: str) -> str | None:
+        """The entry of LD_LIBRARY_PATH that leads to this file, as it is written there."""
+        for folder, entry in self._library_path.items():
+            if os.path.dirname(path) in (f.rstrip("/") for f in self._with_subfolders(folder)):
+                return entry
+        return None
 
     def dangling(self, need: Need) -> list[tuple[str, str]]:
         """The dead links that have the wanted name, each with where it points."""
@@ -162,13 +172,15 @@ class Loader:
     def _folders(self, elf: Elf, entries: tuple[str, ...]) -> tuple[str, ...]:
         origin = os.path.dirname(elf.path)
         if (origin, entries) not in self._expanded:
-            folders = (e.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for e in entries)
+            folders = (self._rules.expand(entry, origin) for entry in entries)
             self._expanded[origin, entries] = tuple(
                 dict.fromkeys(_tidy(folder) for folder in folders if os.path.isabs(folder))
             )
         return self._expanded[origin, entries]
 
     def _winner(self, soname: str, requester: Elf, inherited: tuple[str, ...]) -> Candidate | None:
+        if "$" in soname:
+            soname = self._rules.expand(soname, os.path.dirname(requester.path))
         if "/" in soname:
             soname = (*self._folders(requester, (soname,)), soname)[0]
         key = (soname, *self._paths(requester, inherited))
@@ -189,11 +201,21 @@ class Loader:
         if "/" in soname:
             yield soname, "path"
             return
-        yield from ((f"{folder}/{soname}", "RPATH") for folder in rpath)
-        yield from ((os.path.join(f, soname), "LD_LIBRARY_PATH") for f in self._library_path)
-        yield from ((f"{folder}/{soname}", "RUNPATH") for folder in runpath)
+        yield from ((path, "RPATH") for path in self._inside(rpath, soname))
+        yield from ((path, "LD_LIBRARY_PATH") for path in self._inside(self._library_path, soname))
+        yield from ((path, "RUNPATH") for path in self._inside(runpath, soname))
         yield from ((path, "system") for path in self._cache.get(soname, ()))
-        yield from ((f"{folder}/{soname}", "system") for folder in self._defaults)
+        yield from ((path, "system") for path in self._inside(self._rules.default_folders, soname))
+
+    def _inside(self, folders: Iterable[str], soname: str) -> Iterator[str]:
+        for folder in folders:
+            yield from (os.path.join(each, soname) for each in self._with_subfolders(folder))
+
+    def _with_subfolders(self, folder: str) -> list[str]:
+        if folder not in self._searched:
+            below = (os.path.join(folder, name) for name in self._rules.subfolders)
+            self._searched[folder] = [*filter(os.path.isdir, below), folder]
+        return self._searched[folder]
 
     def _candidate(self, path: str, via: Via) -> Candidate | None:
         """The loader passes over a file for another CPU, and stops at one that is not ELF."""
@@ -203,28 +225,37 @@ class Loader:
         return Candidate(path, via, elf) if elf and self.fits(elf) else None
 
 
-def read_loader_cache(path: str = "/etc/ld.so.cache") -> dict[str, list[str]]:
-    """Each soname's files, as `ldconfig -p` lists them."""
-    libraries: dict[str, list[str]] = {}
+def read_loader_cache(
+    path: str = "/etc/ld.so.cache", subfolders: Sequence[str] = ()
+) -> dict[str, list[str]]:
+    """Each soname's files, the best first, for a loader that searches these `subfolders`."""
+    ranked: list[tuple[int, str, str]] = []
     try:
         data = read_bytes(path)
         data = data[data.index(_CACHE_MAGIC) :]
         (count,) = struct.unpack_from("=I", data, len(_CACHE_MAGIC))
         for key, value, capabilities in struct.iter_unpack("=4xII4xQ", data[48 : 48 + 24 * count]):
-            if not capabilities:  # a CPU-specific twin exports what the plain library does
-                name, file = (data[start : data.index(0, start)] for start in (key, value))
-                libraries.setdefault(os.fsdecode(name), []).append(os.fsdecode(file))
+            name, file = (os.fsdecode(data[at : data.index(0, at)]) for at in (key, value))
+            if (rank := _rank(file, capabilities, subfolders)) is not None:
+                ranked.append((rank, name, file))
     except (OSError, ValueError, struct.error):
         pass
+    libraries: dict[str, list[str]] = {}
+    for _, name, file in sorted(ranked, key=lambda entry: entry[0]):
+        libraries.setdefault(name, []).append(file)
     return libraries
 
 
-def _default_folders(executable: Elf) -> tuple[str, ...]:
-    # The loader's own folder covers systems such as Nix and Gentoo Prefix.
-    own = [os.path.dirname(os.path.realpath(executable.interpreter or "/lib/ld.so"))]
-    names = (f"lib/{executable.machine}-linux-gnu", "lib64", "lib")
-    folders = own + [f"{root}/{name}" for name in names for root in ("", "/usr")]
-    return tuple(folder for folder in dict.fromkeys(folders) if os.path.isdir(folder))
+def _rank(file: str, capabilities: int, subfolders: Sequence[str]) -> int | None:
+    """Lower wins, and the cache's own order settles a tie. None if it is for another processor."""
+    if not capabilities:
+        return len(subfolders)
+    folders = file.split("/")[:-1]
+    if capabilities & _IN_GLIBC_HWCAPS:
+        subfolder = "/".join(folders[-2:])
+        return subfolders.index(subfolder) if subfolder in subfolders else None
+    is_supported = set(folders[-capabilities.bit_count() :]).issubset(subfolders)
+    return len(subfolders) if is_supported else None
 
 
 def _tidy(folder: str) -> str:

@@ -218,7 +218,9 @@ class Linker:
         owner = self._inventory.owner(candidate.path) or self._inventory.owner(real)
         numerical = candidate.via == "LD_PRELOAD" or NUMERICAL_LIBRARY.search(soname)
         vendor = vendor_of(candidate.elf) if candidate.elf and numerical else None
-        return Library(soname, candidate.path, candidate.via, real, owner, satisfies, vendor)
+        by_variable = candidate.via == "LD_LIBRARY_PATH"
+        entry = self._loader.library_path_entry(candidate.path) if by_variable else None
+        return Library(soname, candidate.path, candidate.via, real, owner, satisfies, vendor, entry)
 
     def _interposed(self, extensions: list[Elf]) -> Iterator[Library]:
         if not self._loader.preloaded:

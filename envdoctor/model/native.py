@@ -27,6 +27,7 @@ class Library:
     owner: str | None = None  # the distribution or conda package that installed it
     satisfies: bool = True  # it has what the requester wants of it
     vendor: str | None = None  # of a BLAS or an OpenMP runtime, by the symbols that it exports
+    entry: str | None = None  # of LD_LIBRARY_PATH, as it is written there
 
 
 @immutable
