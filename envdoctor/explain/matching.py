@@ -13,6 +13,7 @@ from envdoctor.explain.tracebacks import (
     impostor,
     installed_module,
     is_standard,
+    listed_project,
     place_of,
     pythons_in,
 )
@@ -64,6 +65,8 @@ def all_facts(hits: list[Hit], transcript: Transcript) -> dict[str, str]:
     facts = _details(hits[0].signature.details, transcript)
     for hit in reversed(hits):
         facts |= hit.facts
+    for name in {"project", "unlisted"} - hits[0].facts.keys():  # another hit's is another module's
+        facts.pop(name, None)
     return facts
 
 
@@ -109,6 +112,8 @@ def facts_of(match: Match, transcript: Transcript, structure: Structure) -> dict
     }
     if top:
         facts["distribution"] = distribution_of(match.slots["module"])
+        facts["project"] = listed_project(match.slots["module"])
+        facts["unlisted"] = "" if facts["project"] else top
         is_own_name = match.slots.get("name", "").lower() == top.lower()
         is_a_script = any(frame.is_script_named(top) for frame in structure.frames[-100:])
         facts["namesake"] = "yes" * (is_own_name or is_a_script)

@@ -5,17 +5,15 @@ import signal
 from dataclasses import replace
 
 from envdoctor.checks.engine.case import Case
-from envdoctor.checks.engine.commands import with_commands
+from envdoctor.explain.providers import as_installed, missing_here_too
 from envdoctor.explain.ranking import ACCELERATOR, DEVICE_CAUSES, MAX_CAUSES
 from envdoctor.explain.signatures import is_by_words
-from envdoctor.explain.tracebacks import distribution_of
 from envdoctor.explain.transcript import Transcript
 from envdoctor.immutable import immutable
 from envdoctor.knowledge import table
-from envdoctor.model.actions import Install
 from envdoctor.model.experiments import Trial
 from envdoctor.model.explain import Cause, Confidence, Explanation
-from envdoctor.model.finding import Finding, Fix, Severity, Verdict
+from envdoctor.model.finding import Finding, Severity, Verdict
 from envdoctor.model.paths import basename
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.text import count
@@ -51,7 +49,7 @@ def settle(
     causes = [f for f in findings if not f.id.startswith("symptom.")]
     ties = [_tie(finding, said, transcript, case) for finding in causes]
     ties.sort(key=lambda t: (not t.reproduced, not t.agreed, not t.is_error, not t.names))
-    from_text = [_as_installed(cause, case) for cause in said.causes]
+    from_text = [as_installed(cause, case) for cause in said.causes]
     if firm := [tie for tie in ties if _accounts_for(tie, said, transcript)]:
         found = _from_finding(
             firm[0], "confirmed" if firm[0].reproduced or firm[0].agreed else "likely"
@@ -193,23 +191,12 @@ def _others(findings: list[Finding], chosen: Cause | None) -> tuple[str, ...]:
     return (f"The environment has {number} that this text does not show: see `envdoctor check`.",)
 
 
-def _as_installed(cause: Cause, case: Case) -> Cause:
-    """The text knows `cv2`; the environment knows which distribution gave it."""
-    installed = {
-        distribution_of(module): distribution.name
-        for distribution in reversed(case.snapshot.distributions)
-        for module in distribution.modules
-    }
-    subjects = (s if case.packages.get(s) else installed.get(s, s) for s in cause.subjects)
-    return replace(cause, subjects=tuple(dict.fromkeys(subjects)))
-
-
 def _without_a_finding(said: Explanation, findings: list[Finding], case: Case) -> Explanation:
     lead = said.causes[0] if said.causes else None
     python = case.snapshot.environment.executable
     notes = [f"Nothing was found in {python} that accounts for this.", *_others(findings, None)]
     if lead and lead.signature == "no-module":
-        return _missing_here_too(lead, said, case)
+        return missing_here_too(lead, said, case)
     if lead and lead.cause.startswith(DEVICE_CAUSES) and not _has_a_card(case.snapshot):
         notes.append("This machine shows no NVIDIA GPU: examine the one where the error happened.")
     elif lead and not case.snapshot.quick:
@@ -228,19 +215,3 @@ def _has_a_card(snapshot: Snapshot) -> bool:
 def _is_unseen(cause: str) -> bool:
     """A GPU that was full then may be free now, and nothing examines the user's own code."""
     return cause in ("gpu-memory", "user-code", "shared-memory")
-
-
-def _missing_here_too(lead: Cause, said: Explanation, case: Case) -> Explanation:
-    python, name = case.snapshot.environment.executable, lead.subjects[0]
-    if installed := case.packages.get(name):
-        cause = replace(
-            lead,
-            summary=f"{installed} is installed for {python}, so another Python ran the program.",
-            advice=f"Run it with {python}. In a notebook, choose that environment's kernel.",
-            commands=(),
-        )
-    else:
-        wanted = Finding("", Severity.ERROR, (name,), "", fix=Fix("", (Install((name,)),)))
-        fix = with_commands(wanted, case).fix
-        cause = replace(lead, confidence="confirmed", commands=fix.commands if fix else ())
-    return replace(said, causes=(cause, *said.causes[1:]))

@@ -82,11 +82,19 @@ def installed_module(path: str) -> str:
     return found[1] if found else ""
 
 
-def distribution_of(module: str) -> str:
-    """The name to install a module by, as far as it can be told without looking."""
+def listed_project(module: str) -> str:
+    """The name to install a module by, from the tables; "" where they do not have it.
+
+    Anyone can publish a package under the name of a module, so that name is never tried.
+    """
     known: dict[str, str] = table("modules")["distributions"] | names()["distributions"]
     top, *rest = module.split(".")
-    return known.get(".".join([top, *rest[:1]])) or known.get(top) or top.replace("_", "-")
+    return known.get(".".join([top, *rest[:1]])) or known.get(top, "")
+
+
+def distribution_of(module: str) -> str:
+    """What to call a module's package in a sentence. Not a name to install."""
+    return listed_project(module) or module.partition(".")[0]
 
 
 def pythons_in(text: str) -> list[str]:

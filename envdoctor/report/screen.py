@@ -10,6 +10,7 @@ from functools import partial
 from typing import TextIO
 
 from envdoctor.base.redact import redact
+from envdoctor.model.hints import SUGGESTION
 from envdoctor.text import printable
 
 Progress = Callable[[str], None]
@@ -17,6 +18,7 @@ Progress = Callable[[str], None]
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "cyan": "36"}
 _ASCII = str.maketrans({"✗": "x", "✓": "+", "–": "-", "·": "|", "→": "->", "…": "..."})
 _WIDEST = 110
+_HARD_SPACE = "\0"  # no cleaned text has one
 
 
 class Screen:
@@ -50,10 +52,10 @@ class Screen:
     def paragraph(
         self, text: str, lead: str = "", style: str = "", lead_style: str = "", hang: int = 0
     ) -> None:
-        """`text` wrapped after `lead`. Paths and other long words are never broken."""
+        """`text` wrapped after `lead`. Paths, other long words and commands are never broken."""
         lead = self.clean(lead)
         lines = textwrap.wrap(
-            self.clean(text),
+            SUGGESTION.sub(lambda found: found[0].replace(" ", _HARD_SPACE), self.clean(text)),
             self.width - len(lead),
             subsequent_indent=" " * hang,
             break_long_words=False,
@@ -61,7 +63,7 @@ class Screen:
         )
         for number, line in enumerate(lines):
             start = " " * len(lead) if number else self._styled(lead, lead_style)
-            print(start + self._styled(line, style), file=self.stream)
+            print(start + self._styled(line.replace(_HARD_SPACE, " "), style), file=self.stream)
 
     def clean(self, text: str) -> str:
         text = printable(redact(text))

@@ -1,0 +1,55 @@
+"""Which package provides a module of the text, by what the examined environment has."""
+
+from dataclasses import replace
+
+from envdoctor.checks.engine.case import Case
+from envdoctor.checks.engine.commands import with_commands
+from envdoctor.checks.engine.cures import reinstall
+from envdoctor.explain.signatures import all_signatures
+from envdoctor.explain.tracebacks import distribution_of
+from envdoctor.model.actions import Install
+from envdoctor.model.explain import Cause, Explanation
+from envdoctor.model.finding import Finding, Fix, Severity
+
+_REINSTALL = "python -m pip install --force-reinstall --no-deps {project}"
+
+
+def as_installed(cause: Cause, case: Case) -> Cause:
+    """The text knows `cv2`; the environment knows which distribution gave it."""
+    providers = {
+        distribution_of(module): distribution.name
+        for distribution in reversed(case.snapshot.distributions)
+        for module in distribution.modules
+    }
+    subjects = (s if case.packages.get(s) else providers.get(s, s) for s in cause.subjects)
+    cause = replace(cause, subjects=tuple(dict.fromkeys(subjects)))
+    installed = case.packages.get(cause.subjects[0]) if cause.subjects else None
+    if installed and cause.commands and _reinstalls(cause):
+        return replace(cause, commands=_commands(reinstall(case, installed), case))
+    return cause
+
+
+def missing_here_too(lead: Cause, said: Explanation, case: Case) -> Explanation:
+    python, name = case.snapshot.environment.executable, lead.subjects[0]
+    if installed := case.packages.get(name):
+        cause = replace(
+            lead,
+            summary=f"{installed} is installed for {python}, so another Python ran the program.",
+            advice=f"Run it with {python}. In a notebook, choose that environment's kernel.",
+            commands=(),
+        )
+    elif f"python -m pip install {name}" in lead.commands:  # the tables gave that name
+        commands = _commands(Fix("", (Install((name,)),)), case)
+        cause = replace(lead, confidence="confirmed", commands=commands)
+    else:
+        cause = replace(lead, confidence="confirmed")
+    return replace(said, causes=(cause, *said.causes[1:]))
+
+
+def _reinstalls(cause: Cause) -> bool:
+    return any(s.name == cause.signature and _REINSTALL in s.commands for s in all_signatures())
+
+
+def _commands(fix: Fix, case: Case) -> tuple[str, ...]:
+    rendered = with_commands(Finding("", Severity.ERROR, (), "", fix=fix), case).fix
+    return rendered.commands if rendered else ()
