@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from envdoctor.collect.patient import locate
+from envdoctor.collect.patient import locate, unactivated
 from envdoctor.errors import DoctorError
 from envdoctor.examine import Examination, examine
 from envdoctor.kernel import stale_imports
@@ -45,7 +45,8 @@ def diagnose(python: str | os.PathLike[str] | None = None, *, quick: bool = Fals
 
     The work is done in child processes: nothing is imported into this one.
     """
-    patient = locate(sys.executable if python is None else os.fspath(python))
+    # The running interpreter has the variables that it has, whether or not it was activated.
+    patient = unactivated(sys.executable) if python is None else locate(os.fspath(python))
     found = examine(patient, quick=quick)
     stale = tuple(stale_imports(found.snapshot)) if python is None else ()
     verdict = replace(found.verdict, findings=stale + found.verdict.findings)

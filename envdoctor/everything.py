@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from envdoctor.checks.shell import KERNEL
 from envdoctor.collect.discovery import discover
-from envdoctor.collect.patient import Patient, locate
+from envdoctor.collect.patient import Patient, unactivated
 from envdoctor.errors import DoctorError
 from envdoctor.examine import examine
 from envdoctor.immutable import immutable
 from envdoctor.model.finding import Evidence, Finding, Fix, Severity, Skipped, Verdict
+from envdoctor.model.hints import Subject
 from envdoctor.model.interpreter import Kernel
 from envdoctor.repair.notice import interruption_notice
 from envdoctor.report.terminal import describe
@@ -49,7 +50,7 @@ def check_everything(
 ) -> Everything:
     """One at a time: each examination already uses the cores that are free."""
     progress("looking for environments")
-    shell = locate()
+    shell = unactivated()
     found = discover(shell)
     checked, dead = [], {kernel.path for kernel in found.dead_kernels}
     for number, (patient, sources) in enumerate(found.patients, 1):
@@ -84,7 +85,8 @@ def _examine(
         verdict = replace(
             verdict, skipped=(*verdict.skipped, Skipped("python", "a repair", notice))
         )
-    return describe(found.snapshot), verdict
+    subject = Subject(patient.executable, patient.prefix, found.snapshot.shell.name)
+    return describe(found.snapshot), subject.aim(verdict)
 
 
 def _dead_kernel(kernel: Kernel) -> Finding:

@@ -71,12 +71,12 @@ def check(
         snapshot = load_snapshot(source)
         verdict = review(snapshot)
     else:
-        patient = options.patient(python)
+        patient = options.patient(python, own.folder if own else None)
         with live_progress(brief=quick) as progress:
             found = examine(
                 patient, quick=quick, timeout=settings.timeout, progress=progress, project=own
             )
-        snapshot, verdict = found.snapshot, found.verdict
+        snapshot, verdict = found.snapshot, options.subject(patient).aim(found.verdict)
     verdict = settings.select(verdict)
     if as_json or form is Format.json:
         print_json({"python": snapshot.environment.executable, **vars(verdict)})

@@ -7,7 +7,7 @@ import typer
 from envdoctor.cli import options
 
 EXAMPLES = ("envdoctor diff laptop.json cloud.json", "envdoctor diff .venv colleague.json")
-_SIDE = "A snapshot, an interpreter, an environment's folder or a conda environment's name."
+_SIDE = "A snapshot, an interpreter, an environment's folder or a conda or kernel name."
 
 
 def diff(

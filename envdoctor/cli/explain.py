@@ -24,7 +24,7 @@ def explain(
             "--python",
             "-p",
             metavar="P",
-            help="Examine this environment too: an interpreter, its folder or a conda name.",
+            help="Examine this environment too: an interpreter, a folder, a conda or kernel name.",
         ),
     ] = None,
     quick: options.Quick = False,
@@ -32,8 +32,10 @@ def explain(
     as_json: options.Json = False,
 ) -> None:
     """Say what an error message means and what to do about it."""
+    from envdoctor.explain.aiming import aimed_at, aimed_at_project
     from envdoctor.explain.ranking import explain_text
     from envdoctor.explain.reading import read_log
+    from envdoctor.launch import shell_environ
     from envdoctor.report.explain import print_explanation
     from envdoctor.report.output import print_json
     from envdoctor.report.screen import Screen, live_progress
@@ -51,8 +53,13 @@ def explain(
         with live_progress() as progress:
             found = examine(patient, quick=quick, timeout=timeout, progress=progress)
         explanation = settle(explanation, transcript, found.snapshot, found.verdict)
-    if as_json:
-        print_json(vars(explanation))
+        explanation = aimed_at(explanation, patient)
     else:
+        explanation = aimed_at_project(explanation, shell_environ())
+    if as_json:
+        print_json({"python": patient.executable if patient else None, **vars(explanation)})
+    else:
+        if patient:
+            Screen().line((patient.executable, "dim"))
         print_explanation(explanation, Screen())
     raise typer.Exit(0 if explanation.causes else 1)

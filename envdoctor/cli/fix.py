@@ -65,8 +65,9 @@ def fix(
     as_json: options.Json = False,
 ) -> None:
     """Cure an environment, with a cure that has worked on a copy of it. `undo` takes it back."""
-    from envdoctor.collect.patient import locate
+    from envdoctor.model.hints import Subject
     from envdoctor.repair import session
+    from envdoctor.repair.guards import behind_shim
     from envdoctor.repair.request import Dialogue, Goal, Permissions, Request
     from envdoctor.report.output import print_json
     from envdoctor.report.repair import Conversation, fix_fields, print_fix
@@ -82,15 +83,23 @@ def fix(
         ids = finding_ids(only)
     own = options.project(project, None if gpu else source)
     goal = Goal(warnings, ids, gpu, nightly)
-    node, patient = None, None if source else locate(python)
+    folder = own.folder if own else None
+    node, patient = None, None
     if source:
         from envdoctor.snapshot_file import load_snapshot
 
         node = load_snapshot(source)
-        patient = session.patient_for(node, python) if gpu else None
+        python = python or (session.environment_for(node, folder) if gpu else None)
+    if python is not None or not source:
+        patient = options.remember(behind_shim(options.choose(python, folder)))
     if (own or verify is not None) and not patient:
         raise DoctorError("--project and --verify need an environment here, and not a snapshot")
-    with Conversation(as_json, yes) as talk:
+    if patient:
+        subject = options.subject(patient)
+    else:
+        assert node is not None
+        subject = Subject(node.environment.executable, node.environment.prefix, node.shell.name)
+    with Conversation(as_json, yes, subject) as talk:
         if patient:
             allowed = Permissions(in_use, other_owner, conda_base)
             request = Request(goal, allowed, quick, dry_run, timeout, own, verify, node)
@@ -100,7 +109,7 @@ def fix(
             assert node is not None
             report = session.plan_from(node, goal)
     if as_json:
-        print_json(fix_fields(report))
+        print_json(fix_fields(report, subject))
     else:
-        print_fix(talk.screen, report, talk.shown_notes, verbose)
+        print_fix(talk.screen, report, subject, talk.shown_notes, verbose)
     raise typer.Exit(report.exit_status())

@@ -97,7 +97,8 @@ def _interrupt(*_: object) -> None:
 
 
 def _fail(message: str) -> None:
+    from envdoctor.cli.options import aimed_error
     from envdoctor.report.output import print_error
 
-    print_error(message, as_json="--json" in sys.argv[1:] and sys.argv[1] != "run")
+    print_error(aimed_error(message), as_json="--json" in sys.argv[1:] and sys.argv[1] != "run")
     sys.exit(2)

@@ -74,8 +74,12 @@ def onboard(
     from envdoctor.report.output import print_json
     from envdoctor.report.screen import live_progress
 
-    job = Job("check" if dry_run else "onboard", find_policy(policy), python, quick, folder=output)
-    options.patient(python)  # a wrong name is refused before the work
+    lab = find_policy(policy)
+    if python is not None:
+        options.patient(python)  # a wrong name is refused before the work
+    elif not (lab and lab.environments):
+        python = options.patient(None).executable
+    job = Job("check" if dry_run else "onboard", lab, python, quick, folder=output)
     with live_progress() as progress:
         host = visit(job, progress)
     report = FleetReport(job.task, {platform.node(): host})
@@ -94,8 +98,9 @@ def _draft(path: str, python: str | None, as_json: bool) -> None:
     from envdoctor.report.screen import Screen, live_progress
     from envdoctor.report.terminal import print_findings
 
+    patient = options.patient(python)
     with live_progress() as progress:
-        text, errors = write_draft(path, options.patient(python), progress)
+        text, errors = write_draft(path, patient, progress)
     if as_json:
         print_json({"file": path, "policy": text, "findings": errors})
     else:

@@ -9,6 +9,7 @@ from envdoctor.errors import DoctorError
 if TYPE_CHECKING:
     from envdoctor.collect.patient import Patient
     from envdoctor.model import project as model
+    from envdoctor.model.hints import Subject
 
 Python = Annotated[
     str | None,
@@ -16,8 +17,8 @@ Python = Annotated[
         "--python",
         "-p",
         metavar="P",
-        help="An interpreter, an environment's folder or a conda environment's name."
-        "  [default: what `python` means in this shell]",
+        help="An interpreter, an environment's folder, or a conda environment's or kernel's name."
+        "  [default: the active environment, else the project's, else PATH's Python]",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
@@ -43,6 +44,8 @@ SettableTimeout = Annotated[
     ),
 ]
 
+_chosen: list["Patient"] = []
+
 
 def project(folder: str | None, source: str | None) -> "model.Project | None":
     """What `--project` names, read."""
@@ -55,13 +58,37 @@ def project(folder: str | None, source: str | None) -> "model.Project | None":
     return read_project(folder)
 
 
-def patient(python: str | None) -> "Patient":
-    """What `--python` names, with a word on standard error if a repair of it was interrupted."""
-    from envdoctor.collect.patient import locate
+def choose(python: str | None, project: str | None = None) -> "Patient":
+    """What `--python` names, else the active environment, the project's, or PATH's Python."""
+    from envdoctor.cli.choosing import ask
+    from envdoctor.collect import choice
+
+    return remember(choice.choose(python, project, ask))
+
+
+def remember(found: "Patient") -> "Patient":
+    """From now on, the commands that an error suggests treat `found`."""
+    _chosen[:] = [found]
+    return found
+
+
+def aimed_error(message: str) -> str:
+    return subject(_chosen[0]).say(message) if _chosen else message
+
+
+def subject(found: "Patient") -> "Subject":
+    from envdoctor.collect.host import shell_name
+    from envdoctor.model.hints import Subject
+
+    return Subject(found.executable, found.prefix, shell_name(found.environ))
+
+
+def patient(python: str | None, project: str | None = None) -> "Patient":
+    """As `choose`, with a word on standard error if a repair of it was interrupted."""
     from envdoctor.repair.notice import interruption_notice
     from envdoctor.report.output import print_error
 
-    found = locate(python)
+    found = choose(python, project)
     if notice := interruption_notice(found.prefix, found.environ):
-        print_error(notice)
+        print_error(subject(found).say(notice))
     return found

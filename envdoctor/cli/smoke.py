@@ -82,8 +82,10 @@ def smoke(
             timeout=timeout,
             progress=progress,
         )
+    report = options.subject(patient).aim(report)
     if as_json:
-        print_json(smoke_fields(report))
+        print_json({"python": patient.executable, **smoke_fields(report)})
     else:
+        Screen().line((patient.executable, "dim"))
         print_smoke(report, Screen(), verbose)
     raise typer.Exit(report.exit_status(strict))

@@ -19,6 +19,7 @@ def snapshot(
 ) -> None:
     """Save all that `check` sees, with secrets redacted, to judge or compare elsewhere."""
     from envdoctor.examine import examine
+    from envdoctor.model.shells import join
     from envdoctor.report.screen import Screen, live_progress
     from envdoctor.snapshot_file import save_snapshot, snapshot_text
 
@@ -30,4 +31,5 @@ def snapshot(
     if as_json or not output:
         print(snapshot_text(taken))
     else:
-        Screen().paragraph(f"Saved {output}. To judge it: envdoctor check --from {output}")
+        command = join(["envdoctor", "check", "--from", output], taken.shell.name)
+        Screen().paragraph(f"Saved {output}, of {taken.environment.prefix}. `{command}` judges it.")

@@ -40,15 +40,20 @@ def check(
     from envdoctor.report.tpu import print_check
     from envdoctor.tpu.check import check_tpu
 
-    facts, verdict = check_tpu(options.patient(python), address or (), timeout)
+    patient = options.patient(python)
+    facts, verdict = check_tpu(patient, address or (), timeout)
+    subject = options.subject(patient)
+    verdict = subject.aim(verdict)
     if as_json:
         workers = [
             {"address": each.address, "answer": each.answer, "devices": each.devices}
             for each in facts.endpoints
         ]
-        print_json({"chips": facts.chips, "workers": workers, **vars(verdict)})
+        print_json(
+            {"python": subject.python, "chips": facts.chips, "workers": workers, **vars(verdict)}
+        )
     else:
-        print_check(facts, verdict, Screen())
+        print_check(facts, verdict, subject, Screen())
     raise typer.Exit(verdict.exit_status(strict))
 
 
@@ -105,9 +110,11 @@ def model(
             timeout=timeout,
             progress=progress,
         )
+    report = options.subject(patient).aim(report)
     if as_json:
-        print_json(vars(report))
+        print_json({"python": patient.executable, **vars(report)})
     else:
+        Screen().line((patient.executable, "dim"))
         print_model(report, Screen())
     raise typer.Exit(report.exit_status(strict))
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from envdoctor.cli import options
 from envdoctor.cli.options import From, Json, Python
 
 EXAMPLES = (
@@ -30,11 +31,17 @@ def wheel(
     from envdoctor.report.wheel import print_answer
     from envdoctor.wheel.command import advisor_for
 
+    patient = None if snapshot else options.choose(python)
+    python = patient.executable if patient else python
     with live_progress() as progress:
         progress("Asking the interpreter and the index")
         answer = advisor_for(python, snapshot, timeout).answer(subject)
+    if patient:
+        answer = options.subject(patient).aim(answer)
     if as_json:
-        print_json(vars(answer))
+        print_json({"executable": python, **vars(answer)})
     else:
+        if python:
+            Screen().line((python, "dim"))
         print_answer(Screen(), answer)
     raise typer.Exit(0 if answer.installable else 1)

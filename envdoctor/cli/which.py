@@ -17,9 +17,10 @@ def which(
     from envdoctor.report.output import print_json
     from envdoctor.report.which import print_copies
 
-    found = find_copies(options.patient(python), module)
+    patient = options.patient(python)
+    found = options.subject(patient).aim(find_copies(patient, module))
     if as_json:
-        print_json(vars(found))
+        print_json({"python": patient.executable, **vars(found)})
     else:
-        print_copies(found)
+        print_copies(found, patient.executable)
     raise typer.Exit(0 if found.copies else 1)

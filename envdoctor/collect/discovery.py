@@ -6,9 +6,11 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from envdoctor.collect.activation import activated
+from envdoctor.collect.committed import distrust
 from envdoctor.collect.environment import collect_environment
 from envdoctor.collect.files import list_folder
-from envdoctor.collect.patient import Patient, conda_environments, locate
+from envdoctor.collect.patient import Patient, conda_environments, unactivated
 from envdoctor.errors import DoctorError
 from envdoctor.model.finding import Skipped
 from envdoctor.model.interpreter import Kernel
@@ -44,8 +46,14 @@ def discover(shell: Patient) -> Discovery:
 
     def add(place: str, source: str) -> None:
         try:
-            patient = locate(place, environ, shell.cwd)
+            patient = unactivated(place, environ, shell.cwd)
         except DoctorError:  # a conda environment need not hold a Python
+            return
+        is_new = bool(known) and _identity(patient) not in known  # the shell's is the user's choice
+        if is_new and (why := distrust(patient)):
+            skip = Skipped("python", patient.prefix, f"{why}; name it with --python")
+            if skip not in found.skipped:
+                found.skipped.append(skip)
             return
         sources = known.setdefault(_identity(patient), (patient, []))[1]
         sources += [source] * (source not in sources)
@@ -72,7 +80,7 @@ def discover(shell: Patient) -> Discovery:
         else:
             why = f"it starts through {kernel.executable}, which is no interpreter"
             found.skipped.append(Skipped("python", f"the Jupyter kernel {kernel.name}", why))
-    found.patients = list(known.values())
+    found.patients = [(activated(patient), sources) for patient, sources in known.values()]
     return found
 
 

@@ -35,6 +35,7 @@ def collect_environment(patient: Patient, interpreter: Interpreter | None) -> En
         site_versions=tuple(site_folders(prefix)),
         stale_scripts=tuple(_stale_scripts(prefix)) if kind != "system" else (),
         kernels=tuple(_kernels(patient, prefix, executable)),
+        activated_by=dict(patient.activated_by),
     )
 
 

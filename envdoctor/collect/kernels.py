@@ -14,7 +14,7 @@ from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]?(\.exe)?", re.I)
-_CONDAS = ("conda", "mamba", "micromamba")
+CONDAS = ("conda", "mamba", "micromamba")
 
 
 @immutable
@@ -71,7 +71,7 @@ def _read(name: str, path: str, prefix: str | None, environ: Mapping[str, str]) 
     argv = strings(spec, "argv")
     if not argv or "\0" in argv[0]:
         raise DoctorError(f"the Jupyter kernel {name} has no command: {path} is damaged")
-    python = _python_of(argv, prefix, environ)
+    python = python_started_by(argv, environ, prefix)
     if python is None:
         raise DoctorError(
             f"the Jupyter kernel {name} starts through {argv[0]}, so its Python is not known;"
@@ -87,13 +87,16 @@ def _read(name: str, path: str, prefix: str | None, environ: Mapping[str, str]) 
     return KernelLaunch(name, python, variables)
 
 
-def _python_of(argv: list[str], prefix: str | None, environ: Mapping[str, str]) -> str | None:
+def python_started_by(
+    argv: list[str], environ: Mapping[str, str], prefix: str | None = None
+) -> str | None:
+    """Directly or through `conda run`. A bare `python` is that of `prefix`."""
     program = os.path.basename(argv[0])
     if _PYTHON.fullmatch(program):
         if os.path.isabs(argv[0]):
             return argv[0]
         return interpreter_of(prefix) if prefix else None  # Jupyter puts its own Python there
-    if program.removesuffix(".exe") in _CONDAS and "run" in argv:
+    if program.removesuffix(".exe") in CONDAS and "run" in argv:
         for option, word in pairwise(argv):
             if option in ("-p", "--prefix"):
                 return interpreter_of(word)

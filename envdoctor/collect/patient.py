@@ -4,11 +4,13 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from dataclasses import field, replace
 
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
 from envdoctor.launch import shell_environ
+from envdoctor.model.finding import Skipped
 
 _ON_WINDOWS = sys.platform == "win32"
 _POSIX_LAYOUTS = ("bin/python", "bin/python3")
@@ -29,6 +31,9 @@ class Patient:
     executable: str  # absolute; links are not followed, since a venv is known by the link's place
     environ: Mapping[str, str]
     cwd: str
+    # Where the user's shell had not activated it: the file that set each variable, and the rest.
+    activated_by: Mapping[str, str] = field(default_factory=dict)
+    skipped: tuple[Skipped, ...] = ()
 
     @property
     def prefix(self) -> str:
@@ -40,14 +45,48 @@ class Patient:
 def locate(
     python: str | None = None, environ: Mapping[str, str] | None = None, cwd: str | None = None
 ) -> Patient:
-    """`python` is an interpreter, an environment's folder or a conda environment's name."""
+    """What `python` names, as activated; without it, what `python` means in the user's shell.
+
+    It is an interpreter, an environment's folder, a command, or a conda or kernel name.
+    """
+    patient = unactivated(python, environ, cwd)
+    if conda_prefix(patient) is None:
+        return patient
+    from envdoctor.collect.activation import activated
+
+    return activated(patient)
+
+
+def unactivated(
+    python: str | None = None, environ: Mapping[str, str] | None = None, cwd: str | None = None
+) -> Patient:
+    """As `locate`, with the shell's own variables. Nothing is run."""
     environ = shell_environ() if environ is None else environ
+    cwd = cwd or working_directory()
+    found = _default(environ) if python is None else _named(python, environ, cwd)
+    if found is None:
+        return _of_kernel(python or "", environ, cwd)
+    return Patient(os.path.normpath(os.path.join(cwd, found)), environ, cwd)
+
+
+def working_directory() -> str:
     try:
-        cwd = cwd or os.getcwd()
+        return os.getcwd()
     except OSError:
         raise DoctorError("the working directory no longer exists; `cd` to one that does") from None
-    found = _default(environ) if python is None else _named(python, environ, cwd)
-    return Patient(os.path.normpath(os.path.join(cwd, found)), environ, cwd)
+
+
+def active_environments(environ: Mapping[str, str]) -> list[str]:
+    """The venv and the conda environment that are activated, the later one first."""
+    folders = [os.path.normpath(folder) for folder in _path_folders(environ)]
+
+    def place_on_path(prefix: str) -> int:
+        scripts = os.path.dirname(os.path.normpath(interpreter_of(prefix) or ""))
+        return folders.index(scripts) if scripts in folders else -1
+
+    prefixes = (environ.get(variable) for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"))
+    active = [prefix for prefix in prefixes if prefix and interpreter_of(prefix)]
+    return active if -1 in map(place_on_path, active) else sorted(active, key=place_on_path)
 
 
 def on_path(name: str, environ: Mapping[str, str]) -> Iterator[str]:
@@ -72,6 +111,14 @@ def is_environment(folder: str) -> bool:
 
 def is_conda(folder: str) -> bool:
     return os.path.isdir(os.path.join(folder, "conda-meta"))
+
+
+def conda_prefix(patient: Patient) -> str | None:
+    """The conda environment that holds the interpreter, also behind a link from elsewhere."""
+    if os.path.isfile(os.path.join(patient.prefix, "pyvenv.cfg")):
+        return None
+    behind_link = replace(patient, executable=os.path.realpath(patient.executable))
+    return next(filter(is_conda, (patient.prefix, behind_link.prefix)), None)
 
 
 def interpreter_of(prefix: str) -> str | None:
@@ -139,7 +186,8 @@ def _conda_roots(environ: Mapping[str, str]) -> list[str]:
     return [root for root in dict.fromkeys((*roots, "/opt/conda")) if root]
 
 
-def _named(python: str, environ: Mapping[str, str], cwd: str) -> str:
+def _named(python: str, environ: Mapping[str, str], cwd: str) -> str | None:
+    """None for a word that can only be a kernel's name."""
     if not python.strip() or "\0" in python:
         raise DoctorError("--python is empty; give an interpreter or an environment's folder")
     path = os.path.join(cwd, os.path.expanduser(python))
@@ -154,22 +202,39 @@ def _named(python: str, environ: Mapping[str, str], cwd: str) -> str:
     elif os.path.lexists(path) or _is_venv_python(path):
         return path
     if bare:
-        for name, folder in conda_environments(environ):
-            if name == python and (found := _interpreter_in(folder, _IN_A_PREFIX)):
+        by_path = (folder for name, folder in conda_environments(environ) if name == python)
+        for folder in (*conda_folders_named(python, environ), *by_path):
+            if found := interpreter_of(folder):
                 return found
         if found := next(on_path(python, environ), None):
             return found
-    if os.path.isdir(path):
+        return None
+    raise _not_found(python, cwd)
+
+
+def _of_kernel(name: str, environ: Mapping[str, str], cwd: str) -> Patient:
+    from envdoctor.collect.kernels import find_kernel
+
+    if kernel := find_kernel(name, environ):
+        return Patient(os.path.normpath(kernel.python), {**environ, **kernel.variables}, cwd)
+    raise _not_found(name, cwd)
+
+
+def _not_found(python: str, cwd: str) -> DoctorError:
+    if os.path.isdir(os.path.join(cwd, os.path.expanduser(python))):
         usual = "python.exe" if _ON_WINDOWS else "bin/python"
-        raise DoctorError(f"{python} is a folder with no Python in it: there is no {usual}")
-    looked = "file, folder, command or conda environment" if bare else "file or folder"
-    raise DoctorError(f"--python {python}: no such {looked}")
+        return DoctorError(f"{python} is a folder with no Python in it: there is no {usual}")
+    if os.path.basename(python) != python:
+        return DoctorError(f"--python {python}: no such file or folder")
+    return DoctorError(
+        f"--python {python}: no such file, folder, command, conda environment or Jupyter kernel"
+    )
 
 
 def _default(environ: Mapping[str, str]) -> str:
     own = os.path.dirname(sys.executable) if sys.prefix != sys.base_prefix else None
-    for variable in ("VIRTUAL_ENV", "CONDA_PREFIX"):
-        if environ.get(variable) and (found := _interpreter_in(environ[variable], _IN_A_PREFIX)):
+    for prefix in active_environments(environ):
+        if found := interpreter_of(prefix):
             return found
     for folder in _path_folders(environ):
         if own and os.path.normcase(os.path.abspath(folder)) == os.path.normcase(own):

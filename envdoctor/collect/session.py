@@ -47,7 +47,7 @@ class Session:
         self._children, self._quick, self._progress = children, quick, progress
         self._trials = Trials(children, parallel_children(), timeout, progress)
         self._laboratory: Laboratory | None = None
-        self._skipped: list[Skipped] = []
+        self._skipped = list(children.patient.skipped)
 
     def collect(self, meanwhile: Callable[[], object] = lambda: None) -> Snapshot:
         """`meanwhile` is called while the patient's interpreter is awaited."""
@@ -69,7 +69,7 @@ class Session:
             return self._with_packages(snapshot, interpreter)
         sites = [PathEntry(folder, "site") for folder in site_folders(patient.prefix).values()]
         listed = tuple(item.distribution for item in Inventory(sites, patient.prefix).installed)
-        return replace(snapshot, distributions=listed)
+        return replace(snapshot, distributions=listed, skipped=patient.skipped)
 
     def experiment(self, snapshot: Snapshot, wanted: Sequence[Experiment]) -> Snapshot:
         laboratory = self._laboratory

@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -16,11 +17,13 @@ from envdoctor.crash.frames import dumped_frames
 from envdoctor.crash.owners import owner_of
 from envdoctor.crash.program import Outcome
 from envdoctor.crash.tracer import FAULTS, Death
+from envdoctor.explain.aiming import aimed_at_program
 from envdoctor.explain.ranking import explain_text
 from envdoctor.explain.reading import transcript_of
 from envdoctor.explain.signatures import general
 from envdoctor.explain.tracebacks import place_of
 from envdoctor.immutable import immutable
+from envdoctor.launch import shell_environ
 from envdoctor.model.experiments import Frame
 from envdoctor.model.explain import Cause, Explanation
 from envdoctor.model.finding import MAX_SUBJECTS, Evidence
@@ -62,8 +65,16 @@ def signal_name(status: int) -> str | None:
     return names.get(-status, f"signal {-status}") if status < 0 else None
 
 
-def explain_outcome(outcome: Outcome) -> Failure | None:
+def explain_outcome(outcome: Outcome, command: Sequence[str] = ("",)) -> Failure | None:
     """None for a program that succeeded, never started, or was stopped on purpose."""
+    failure = _failure(outcome)
+    if failure is None:
+        return None
+    explanation = aimed_at_program(failure.explanation, command, shell_environ())
+    return replace(failure, explanation=explanation)
+
+
+def _failure(outcome: Outcome) -> Failure | None:
     if not outcome.status or not outcome.started:
         return None
     if signal_name(outcome.status) in _ENDED_ON_PURPOSE:

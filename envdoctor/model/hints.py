@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, TypeVar
 
+from envdoctor.immutable import immutable
 from envdoctor.model.finding import Finding
 from envdoctor.model.shells import quote
 
@@ -12,6 +14,36 @@ _COMMAND = re.compile(rf"envdoctor (?:{_TAKES_PYTHON})(?![\w-])")
 _HAS_TARGET = re.compile(r" (?:--python|-p|--all)(?![\w-])")
 # A message gives a command between backquotes.
 SUGGESTION = re.compile(r"`(envdoctor [^`\n]*)`")
+# The fields of results in which envdoctor itself speaks. Evidence is quoted, and stays as it is.
+_PROSE = ("summary", "advice", "notes", "reason", "why", "hint")
+
+T = TypeVar("T")
+
+
+@immutable
+class Subject:
+    """The environment that a report is about."""
+
+    python: str
+    prefix: str
+    shell: str = "sh"
+
+    def say(self, text: str) -> str:
+        return aimed(text, self.python, self.shell) if self.python else text
+
+    def aim(self, result: T) -> T:
+        """A result, with the commands in all its prose aimed."""
+        return self._aim(result, is_prose=False)  # type: ignore[no-any-return]
+
+    def _aim(self, part: Any, is_prose: bool) -> Any:
+        if isinstance(part, str):
+            return self.say(part) if is_prose else part
+        if type(part) in (tuple, list):
+            return type(part)(self._aim(each, is_prose) for each in part)
+        if is_dataclass(part) and not isinstance(part, type):
+            names = [each.name for each in fields(part) if each.init]
+            return replace(part, **{n: self._aim(getattr(part, n), n in _PROSE) for n in names})
+        return part
 
 
 def aimed(text: str, python: str, shell: str = "sh") -> str:
@@ -33,10 +65,7 @@ def aimed_argv(argv: Sequence[str], python: str) -> tuple[str, ...]:
 
 
 def aimed_finding(finding: Finding, python: str, shell: str = "sh") -> Finding:
-    fix = finding.fix
-    if fix:
-        fix = replace(fix, summary=aimed(fix.summary, python, shell))
-    return replace(finding, summary=aimed(finding.summary, python, shell), fix=fix)
+    return Subject(python, "", shell).aim(finding)
 
 
 def _lacks_python(command: str) -> bool:

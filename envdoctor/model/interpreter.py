@@ -111,3 +111,5 @@ class Environment:
     site_versions: tuple[str, ...] = ()  # each X.Y that has a lib/pythonX.Y/site-packages
     stale_scripts: tuple[StaleScript, ...] = ()
     kernels: tuple[Kernel, ...] = ()  # in Jupyter's order of precedence
+    # Where the shell had not activated it: the variables that activation sets, each with its file.
+    activated_by: dict[str, str] = field(default_factory=dict)

@@ -3,12 +3,13 @@
 import os
 from dataclasses import replace
 
-from envdoctor.collect.patient import Patient, locate
+from envdoctor.collect.choice import is_activated, project_python
+from envdoctor.collect.patient import Patient, active_environments
 from envdoctor.errors import DoctorError
 from envdoctor.launch import shell_environ
 from envdoctor.model.repair import FixReport
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.repair.guards import Refusal, behind_shim
+from envdoctor.repair.guards import Refusal
 from envdoctor.repair.journal import Journal, Stage
 from envdoctor.repair.notice import interruption_notice
 from envdoctor.repair.request import Dialogue, Goal, Request
@@ -18,7 +19,6 @@ from envdoctor.repair.tools import MARK
 
 def fix(patient: Patient, request: Request, dialogue: Dialogue) -> FixReport:
     """Whatever happens, the environment is cured, or as it was, or `undo` restores it."""
-    patient = behind_shim(patient)
     journal = Journal(patient.prefix, patient.environ)
     with journal.locked():
         if notice := interruption_notice(patient.prefix, patient.environ, running=False):
@@ -53,13 +53,18 @@ def plan_from(snapshot: Snapshot, goal: Goal) -> FixReport:
     return treatment.plan_from(snapshot, goal, shell_environ())
 
 
-def patient_for(node: Snapshot, python: str | None) -> Patient | None:
-    """The environment here that is to run on that machine: named, active, or the snapshot's own."""
+def environment_for(node: Snapshot, project: str | None) -> str | None:
+    """The environment here that is to run on that machine, where `--python` names none.
+
+    It is the active one, else the snapshot's own, else the project's, else an active base.
+    """
     environ = shell_environ()
-    if python or environ.get("VIRTUAL_ENV") or environ.get("CONDA_PREFIX"):
-        return locate(python)
-    shared = node.environment.kind != "system" and os.path.exists(node.environment.executable)
-    return locate(node.environment.executable) if shared else None
+    active = next(iter(active_environments(environ)), None)
+    if is_activated(environ):
+        return active
+    if node.environment.kind != "system" and os.path.exists(node.environment.executable):
+        return node.environment.executable
+    return project_python(project, None, environ) or active
 
 
 def _has_failed(report: FixReport) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from envdoctor.collect.activation import activation_files, reactivated
 from envdoctor.collect.patient import Patient
 from envdoctor.errors import DoctorError
 from envdoctor.examine import DEFAULT_TIMEOUT, Examination, examine, review
@@ -98,6 +99,7 @@ class _Treatment:
         if request.verify is not None:
             folder = request.project.folder if request.project else None
             self.command = UserCommand.of(request.verify, patient.cwd, folder, request.timeout)
+        self._activation = activation_files(patient.prefix)  # a cure may add to them
         self.first = self._look(patient, "Checking")
 
     def refit(self, snapshot: Snapshot) -> Refit:
@@ -179,7 +181,7 @@ class _Treatment:
         if not self.command:
             return None
         self.dialogue.progress("Running your command")
-        done = self.command.run(self.patient, bench.runner.owner)
+        done = self.command.run(reactivated(self.patient, self._activation), bench.runner.owner)
         return None if done.ok else f"your command fails: {read_outcome(done).headline}"
 
     def smoke(self, report: FixReport, seen: Examination) -> FixReport:
@@ -191,8 +193,9 @@ class _Treatment:
             )
             return replace(report, notes=(*report.notes, note))
         progress = self.dialogue.progress
+        patient = reactivated(self.patient, self._activation)
         try:
-            smoke = run_smoke(self.patient, devices=["gpu"], trace=False, progress=progress)
+            smoke = run_smoke(patient, devices=["gpu"], trace=False, progress=progress)
         except DoctorError as error:
             note = f"The GPU could not be tested: {error}"
             return replace(report, notes=(*report.notes, note), complete=False)
@@ -219,6 +222,7 @@ class _Treatment:
         return seen
 
     def _look(self, patient: Patient, what: str) -> Examination:
+        patient = reactivated(patient, self._activation)
         seen = examine(
             patient,
             quick=self.request.quick,

@@ -8,18 +8,20 @@ from datetime import datetime
 from typing import Any
 
 from envdoctor.model.finding import Finding
+from envdoctor.model.hints import Subject
 from envdoctor.model.repair import Change, FixReport, PastRepair, UndoReport
 from envdoctor.report.screen import Progress, Screen, live_progress
 from envdoctor.text import count, listing
 
 _MOST_REJECTIONS = 6
+_UNNAMED = Subject("", "this environment")
 _NO_CHANGE = "was interrupted or failed, and left no change"
 _ENDINGS = {
-    "nothing-to-do": "Nothing to fix.",
-    "no-cure": "Nothing was changed.",
-    "planned": "Nothing was changed.",
-    "declined": "Nothing was changed.",
-    "taken-back": "The environment is as it was.",
+    "nothing-to-do": "Nothing to fix in {}.",
+    "no-cure": "Nothing was changed in {}.",
+    "planned": "Nothing was changed in {}.",
+    "declined": "Nothing was changed in {}.",
+    "taken-back": "{} is as it was.",
 }
 
 
@@ -32,8 +34,9 @@ def megabytes(size: int) -> str:
 class Conversation(contextlib.ExitStack):
     """A progress line that makes way for questions. With --json, all goes to standard error."""
 
-    def __init__(self, as_json: bool, yes: bool) -> None:
+    def __init__(self, as_json: bool, yes: bool, subject: Subject = _UNNAMED) -> None:
         super().__init__()
+        self.subject = subject
         self.screen = Screen(sys.stderr if as_json else sys.stdout)
         self.can_ask = not yes and sys.stdin is not None and sys.stdin.isatty()
         self.shown_notes: Sequence[str] | None = None  # set once the plan has been shown
@@ -45,27 +48,33 @@ class Conversation(contextlib.ExitStack):
         self._show(text)
 
     def may_download(self, question: str) -> bool:
-        return not self.can_ask or self._ask(question)
+        return not self.can_ask or self._ask(f"For {self.subject.prefix}: {question}")
 
     def may_build(self, notice: str) -> bool:
         self._pause()
         self.screen.paragraph(f"{notice}.", "i ", lead_style="cyan")
         self.screen.stream.flush()
-        return not self.can_ask or self._ask("Build it now, on a copy?")
+        return not self.can_ask or self._ask(f"Build it now, on a copy of {self.subject.prefix}?")
 
     def may_apply(self, report: FixReport) -> bool:
         self._pause()
-        print_plan(self.screen, report)
+        report = self.subject.aim(report)
+        print_plan(self.screen, report, self.subject)
         self.shown_notes = report.notes
-        return self._agrees("Apply this? `envdoctor undo` can take it back.")
+        question = f"Apply this to {self.subject.prefix}? `envdoctor undo` can take it back."
+        return self._agrees(self.subject.say(question))
 
     def may_undo(self, repairs: Sequence[PastRepair]) -> bool:
         print_repairs(self.screen, repairs)
-        return self._agrees(f"Take back {'this' if len(repairs) == 1 else 'these'}?")
+        these = "this" if len(repairs) == 1 else "these"
+        return self._agrees(f"Take back {these} in {self.subject.prefix}?")
 
     def may_prune(self, repairs: Sequence[PastRepair]) -> bool:
         print_repairs(self.screen, repairs)
-        return self._agrees("Delete the saved files? `undo` can then no longer take these back.")
+        return self._agrees(
+            f"Delete the saved files of {self.subject.prefix}?"
+            " `undo` can then no longer take these back."
+        )
 
     def _agrees(self, question: str) -> bool:
         self.screen.line()
@@ -84,8 +93,10 @@ class Conversation(contextlib.ExitStack):
         self._show = None
 
 
-def fix_fields(report: FixReport) -> dict[str, Any]:
+def fix_fields(report: FixReport, subject: Subject) -> dict[str, Any]:
+    report = subject.aim(report)
     return {
+        "python": subject.python,
         "outcome": report.outcome,
         "actions": report.steps,
         "findings": report.remaining,
@@ -96,9 +107,11 @@ def fix_fields(report: FixReport) -> dict[str, Any]:
     }
 
 
-def undo_fields(report: UndoReport) -> dict[str, Any]:
+def undo_fields(report: UndoReport, subject: Subject = _UNNAMED) -> dict[str, Any]:
+    report = subject.aim(report)
     records = (each.record for each in report.repairs if each.record)
     return {
+        "python": subject.python,
         "outcome": report.outcome,
         "actions": [step for record in records for step in record.steps],
         "repairs": report.repairs,
@@ -106,9 +119,12 @@ def undo_fields(report: UndoReport) -> dict[str, Any]:
     }
 
 
-def print_plan(screen: Screen, report: FixReport, with_commands: bool = False) -> None:
+def print_plan(
+    screen: Screen, report: FixReport, subject: Subject, with_commands: bool = False
+) -> None:
     rehearsed = all(step.rehearsed for step in report.steps)
-    screen.line(("This worked on a copy of the environment:" if rehearsed else "Plan:", "bold"))
+    title = "This worked on a copy of" if rehearsed else "Plan for"
+    screen.line((f"{title} {subject.prefix}:", "bold"))
     for number, step in enumerate(report.steps, 1):
         screen.line()
         screen.paragraph(f"{step.reason}  [{', '.join(step.cures)}]", f"{number}. ")
@@ -128,14 +144,15 @@ def print_plan(screen: Screen, report: FixReport, with_commands: bool = False) -
 
 
 def print_fix(
-    screen: Screen, report: FixReport, shown: Sequence[str] | None, verbose: bool
+    screen: Screen, report: FixReport, subject: Subject, shown: Sequence[str] | None, verbose: bool
 ) -> None:
     """`shown` holds the notes that were printed with the plan, or is None if that was not."""
     from envdoctor.report.smoke import print_smoke
     from envdoctor.report.terminal import print_findings
 
+    report = subject.aim(report)
     if report.steps and shown is None:
-        print_plan(screen, report, with_commands=True)
+        print_plan(screen, report, subject, with_commands=True)
         shown = report.notes
     planned = {name for step in report.steps for name in step.cures}
     applied = report.outcome == "applied"
@@ -157,7 +174,7 @@ def print_fix(
         print_smoke(report.smoke, screen, verbose)
     if left or rejections or report.smoke or report.outcome in ("planned", "no-cure"):
         screen.line()
-    _print_ending(screen, report)
+    _print_ending(screen, report, subject)
 
 
 def print_repairs(screen: Screen, repairs: Sequence[PastRepair]) -> None:
@@ -174,37 +191,45 @@ def print_repairs(screen: Screen, repairs: Sequence[PastRepair]) -> None:
         screen.paragraph(listing(map(str, record.changes), 8), "     ")
 
 
-def print_undo(screen: Screen, report: UndoReport) -> None:
+def print_undo(screen: Screen, report: UndoReport, subject: Subject = _UNNAMED) -> None:
+    report, prefix = subject.aim(report), subject.prefix
     changed = [each for each in report.repairs if each.state != "changed-nothing"]
     if report.outcome == "nothing-to-do":
-        screen.paragraph("No repair of this environment is on record.")
+        screen.paragraph(f"No repair of {prefix} is on record.")
     elif report.outcome == "listed":
+        screen.paragraph(f"Repairs of {prefix}:")
         print_repairs(screen, report.repairs)
     elif report.outcome == "declined":
-        screen.paragraph("Nothing was changed.")
+        screen.paragraph(f"Nothing was changed in {prefix}.")
     elif report.outcome == "pruned":
-        screen.paragraph(f"Dropped {count(len(report.repairs), 'repair')} from the history.")
+        screen.paragraph(
+            f"Dropped {count(len(report.repairs), 'repair')} from the history of {prefix}."
+        )
     elif changed:
-        done = f"Took back {count(len(changed), 'repair')}: the files are as they were."
+        done = f"Took back {count(len(changed), 'repair')} of {prefix}: the files are as they were."
         screen.paragraph(done, "✓ ", "bold", "green")
     else:
-        screen.paragraph(f"The last repair {_NO_CHANGE}, so there is nothing to restore.")
+        screen.paragraph(
+            f"The last repair of {prefix} {_NO_CHANGE}, so there is nothing to restore."
+        )
     for note in report.notes:
         screen.paragraph(note)
 
 
-def _print_ending(screen: Screen, report: FixReport) -> None:
+def _print_ending(screen: Screen, report: FixReport, subject: Subject) -> None:
     if report.outcome != "applied":
-        screen.paragraph(_ENDINGS[report.outcome], style="bold")
+        screen.paragraph(_ENDINGS[report.outcome].format(subject.prefix), style="bold")
     elif report.remaining or not report.complete:
-        text = "Applied, but what is above remains. `envdoctor undo` takes the change back."
+        text = f"Applied to {subject.prefix}, but what is above remains."
         screen.paragraph(text, "! ", "bold", "yellow")
+        screen.paragraph(subject.say("`envdoctor undo` takes the change back."), "  ")
     else:
-        screen.paragraph(
-            "Cured, and checked again. `envdoctor undo` takes it back.", "✓ ", "bold", "green"
-        )
+        screen.paragraph(f"Cured, and checked again: {subject.prefix}", "✓ ", "bold", "green")
+        screen.paragraph(subject.say("`envdoctor undo` takes it back."), "  ")
     if report.crashed:
-        screen.paragraph("Part of the examination failed; `envdoctor check` says which.")
+        screen.paragraph(
+            subject.say("Part of the examination failed; `envdoctor check` says which.")
+        )
 
 
 def _without_promise(finding: Finding) -> Finding:

@@ -1,12 +1,13 @@
 """The report of `check`, for a person: the primary cause first, and what to do about it."""
 
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 
 from envdoctor.checks.blas import blas_name
 from envdoctor.checks.engine.case import Case
 from envdoctor.model.finding import Evidence, Finding, Severity, Verdict
+from envdoctor.model.hints import SUGGESTION, aimed
 from envdoctor.model.paths import is_absolute
+from envdoctor.model.shells import quote
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.report.gpu import headline
 from envdoctor.report.screen import Screen
@@ -38,6 +39,9 @@ def print_report(
 ) -> None:
     screen = Screen()
     screen.paragraph(describe(snapshot), style="bold")
+    if variables := snapshot.environment.activated_by:
+        text = f"Examined as activated, which sets {listing(variables)}."
+        screen.paragraph(f"{text} This shell has not activated it.", style="dim")
     errors, warnings, notes = map(verdict.of, Severity)
     shown = [*errors, *warnings[: None if verbose else _MOST_WARNINGS]]
     shown += [note for note in notes if verbose or note.id in _ALWAYS_SHOWN]
@@ -58,8 +62,10 @@ def print_report(
     totals += [f"{seconds:.1f} s"] if seconds is not None else []
     screen.paragraph(" · ".join(totals), style="bold")
     if any(error.fix and error.fix.automatic for error in errors):
-        own = f" --project {shlex.quote(snapshot.project.folder)}" if snapshot.project else ""
-        screen.paragraph(f"`envdoctor fix{own}` tries the cure on a copy first, and can undo it.")
+        shell = snapshot.shell.name
+        own = f" --project {quote(snapshot.project.folder, shell)}" if snapshot.project else ""
+        command = aimed(f"`envdoctor fix{own}`", snapshot.environment.executable, shell)
+        screen.paragraph(f"{command} tries the cure on a copy first, and can undo it.")
 
 
 def describe(snapshot: Snapshot) -> str:
@@ -143,6 +149,11 @@ def _mark(label: str, snapshot: Snapshot, verdict: Verdict, present: bool) -> tu
 
 def _abbreviator(home: str, sites: Sequence[str] = ()) -> Callable[[str], str]:
     def abbreviate(text: str) -> str:
+        # Every second piece is a command, where a quoted ~ would not be expanded.
+        pieces = enumerate(SUGGESTION.split(text))
+        return "".join(f"`{piece}`" if n % 2 else shorten_paths(piece) for n, piece in pieces)
+
+    def shorten_paths(text: str) -> str:
         for site in sites:
             text = text.replace(f"{site}/", "…/").replace(f"{site}\\", "…\\")
         return text.replace(f"{home}/", "~/") if len(home) > 1 else text

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from envdoctor.knowledge.tpu import kernels_version, supported_ops
 from envdoctor.model.finding import Severity, Verdict
+from envdoctor.model.hints import Subject
 from envdoctor.model.tpu import TpuFacts
 from envdoctor.report.screen import Screen
 from envdoctor.report.terminal import print_findings
@@ -41,12 +42,15 @@ def describe_tpus(facts: TpuFacts) -> str | None:
     return " · ".join(parts) or None
 
 
-def print_check(facts: TpuFacts, verdict: Verdict, screen: Screen) -> None:
+def print_check(facts: TpuFacts, verdict: Verdict, subject: Subject, screen: Screen) -> None:
+    screen.line((subject.python, "dim"))
     found = describe_tpus(facts)
     head = [found or "No TPU is attached to this machine, and no address is set", facts.platform]
     screen.paragraph(" · ".join(filter(None, head)), style="bold")
     if not (found or verdict.findings or verdict.skipped):
-        screen.paragraph("To test a remote one: envdoctor tpu check --address HOST:PORT")
+        screen.paragraph(
+            subject.say("To test a remote one: `envdoctor tpu check --address HOST:PORT`")
+        )
         return
     _print_verdict(verdict, screen)
     errors, warnings = verdict.of(Severity.ERROR), verdict.of(Severity.WARNING)
@@ -54,7 +58,7 @@ def print_check(facts: TpuFacts, verdict: Verdict, screen: Screen) -> None:
     totals += [count(len(warnings), "warning")] if warnings else []
     screen.paragraph(" · ".join(totals), style="bold")
     if facts.is_local and not errors:
-        screen.paragraph("`envdoctor smoke --device tpu` computes on it.")
+        screen.paragraph(subject.say("`envdoctor smoke --device tpu` computes on it."))
 
 
 def print_model(report: ModelReport, screen: Screen) -> None:

@@ -5,8 +5,9 @@ from envdoctor.report.screen import Screen
 from envdoctor.text import listing
 
 
-def print_copies(found: Copies) -> None:
+def print_copies(found: Copies, python: str) -> None:
     screen = Screen()
+    screen.line((python, "dim"))
     if not found.copies:
         screen.paragraph(f"This Python has no module {found.module}. {found.hint or ''}")
     for copy in found.copies:

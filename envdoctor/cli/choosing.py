@@ -1,0 +1,20 @@
+"""The question which of a project's environments is meant."""
+
+import sys
+from collections.abc import Sequence
+
+from envdoctor.collect.project.places import Place
+from envdoctor.report.screen import Screen
+
+
+def ask(root: str, places: Sequence[Place]) -> Place | None:
+    """None where there is no terminal to ask on, or the user chooses none."""
+    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        return None
+    screen = Screen(sys.stderr)
+    screen.line((f"{root} has {len(places)} environments:", "bold"))
+    by_number = {str(number): place for number, place in enumerate(places, 1)}
+    for number, place in by_number.items():
+        screen.line(f"{number:>3}  {place.prefix}  ", (f"({place.source})", "dim"))
+    print(f"Which one? [1-{len(places)}] ", end="", file=sys.stderr, flush=True)
+    return by_number.get(sys.stdin.readline().strip())

@@ -1,0 +1,112 @@
+"""Make an explanation's commands treat one environment, and not the Python on PATH."""
+
+import os
+import shlex
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from envdoctor.collect.choice import NoEnvironment, project_python
+from envdoctor.collect.environment import site_folders
+from envdoctor.collect.files import read_text
+from envdoctor.collect.host import script_interpreter, shell_name
+from envdoctor.collect.kernels import CONDAS, python_started_by
+from envdoctor.collect.patient import Patient, is_conda, on_path, unactivated
+from envdoctor.errors import DoctorError
+from envdoctor.model import shells
+from envdoctor.model.explain import Explanation
+from envdoctor.model.hints import Subject
+
+_PIP, _CONDA = "python -m pip ", "conda install "
+# Their own Python is not the one that they start.
+_LAUNCHERS = (*CONDAS, "poetry", "pipenv", "pdm", "hatch")
+
+
+def aimed_at(explanation: Explanation, patient: Patient) -> Explanation:
+    shell = shell_name(patient.environ)
+    causes = (
+        replace(cause, commands=tuple(_aimed(each, patient, shell) for each in cause.commands))
+        for cause in explanation.causes
+    )
+    subject = Subject(patient.executable, patient.prefix, shell)
+    return subject.aim(replace(explanation, causes=tuple(causes)))
+
+
+def aimed_at_project(explanation: Explanation, environ: Mapping[str, str]) -> Explanation:
+    """For a text alone. The project's environment is looked up, and not started."""
+    try:
+        python = project_python(None, None, environ)
+        return aimed_at(explanation, unactivated(python, environ)) if python else explanation
+    except NoEnvironment as error:
+        return _without_installs(explanation, "This project has no environment yet.", error.command)
+    except DoctorError:
+        note = "Name this project's environment with --python, to get the command for it."
+        return _without_installs(explanation, note)
+
+
+def aimed_at_program(
+    explanation: Explanation, command: Sequence[str], environ: Mapping[str, str]
+) -> Explanation:
+    """At the Python that ran `command`, unless that was PATH's in a project with its own."""
+    try:
+        ran = _python_of(command, environ)
+    except DoctorError:  # the program has deleted its working directory
+        return explanation
+    was_named = command[0] != os.path.basename(command[0]) or command[0] in CONDAS
+    if ran and was_named:
+        return aimed_at(explanation, ran)
+    try:
+        own = project_python(None, None, environ)
+    except DoctorError:
+        return aimed_at_project(explanation, environ)
+    if own is None:
+        return aimed_at(explanation, ran) if ran else explanation
+    patient = unactivated(own, environ)
+    if ran and ran.prefix != patient.prefix:
+        note = f"It ran with {ran.executable}, and this project's Python is {patient.executable}."
+        explanation = replace(explanation, notes=(note, *explanation.notes))
+    return aimed_at(explanation, patient)
+
+
+def _python_of(command: Sequence[str], environ: Mapping[str, str]) -> Patient | None:
+    program = shutil.which(command[0], path=environ.get("PATH"))
+    if program is None:
+        return None
+    program = os.path.abspath(program)
+    python = python_started_by([program, *command[1:]], environ)
+    if python is None and os.path.basename(program) not in _LAUNCHERS:
+        python = script_interpreter(program)
+    return unactivated(python, environ) if python else None
+
+
+def _without_installs(explanation: Explanation, note: str, *instead: str) -> Explanation:
+    causes = []
+    for cause in explanation.causes:
+        kept = [each for each in cause.commands if not each.startswith((_PIP, _CONDA))]
+        if len(kept) < len(cause.commands):
+            cause = replace(cause, advice=f"{cause.advice} {note}", commands=(*instead, *kept))
+        causes.append(cause)
+    return replace(explanation, causes=tuple(causes))
+
+
+def _aimed(command: str, patient: Patient, shell: str) -> str:
+    if command.startswith(_PIP):
+        verb, *rest = shlex.split(command.removeprefix(_PIP))
+        return shells.join([*_pip(patient, verb), *rest], shell)
+    if command.startswith(_CONDA) and is_conda(patient.prefix):
+        rest = shlex.split(command.removeprefix(_CONDA))
+        return shells.join(["conda", "install", "-p", patient.prefix, *rest], shell)
+    return command
+
+
+def _pip(patient: Patient, verb: str) -> list[str]:
+    """uv's and pixi's environments have no pip of their own."""
+    prefix, python = patient.prefix, patient.executable
+    sites = [*site_folders(prefix).values(), os.path.join(prefix, "Lib", "site-packages")]
+    has_pip = any(os.path.isdir(os.path.join(site, "pip")) for site in sites)
+    config = read_text(os.path.join(prefix, "pyvenv.cfg"), 1 << 16)
+    if has_pip or not (config or is_conda(prefix)):
+        return [python, "-m", "pip", verb]
+    if "\nuv = " in config or any(on_path("uv", patient.environ)):
+        return ["uv", "pip", verb, "--python", python]
+    return ["pip", "--python", python, verb]
