@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from envdoctor.base.redact import tail
 from envdoctor.collect.children import Children, ProbeRun
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.collect.layouts import dead_start, path_file, spelt_as_on_path, unseen_site
@@ -29,7 +30,7 @@ def collect_interpreter(children: Children) -> tuple[Interpreter | None, LaunchF
     patient = children.patient
     dangling = os.path.islink(patient.executable) and not os.path.exists(patient.executable)
     _require_a_python(children, run, dangling)
-    output, hung = run.completed.output.strip()[-2000:], run.completed.timed_out
+    output, hung = tail(run.completed.output.strip(), 2000), run.completed.timed_out
     if run.completed.signal:
         output = f"{output}\nkilled by {run.completed.signal}".strip()
     if refusal := LOADER_REFUSALS.get(run.completed.returncode or 0):
@@ -126,7 +127,7 @@ def _interpreter(children: Children, run: ProbeRun) -> Interpreter:
         stdlib_modules=tuple(sorted(said["stdlib_modules"] or _listed_modules(standard))),
         preloaded_modules=tuple(sorted({name.split(".")[0] for name in said["preloaded"]})),
         broken_modules={r["broken"]: r["error"] for r in run.records if "broken" in r},
-        startup_output=run.completed.output.strip()[-2000:],
+        startup_output=tail(run.completed.output.strip(), 2000),
         path_file=dictating,
         unseen_site=unseen_site(paths["purelib"], entries) if dictating else None,
     )

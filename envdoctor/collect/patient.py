@@ -227,7 +227,8 @@ def _not_found(python: str, cwd: str) -> DoctorError:
     if os.path.basename(python) != python:
         return DoctorError(f"--python {python}: no such file or folder")
     return DoctorError(
-        f"--python {python}: no such file, folder, command, conda environment or Jupyter kernel"
+        f"--python {python}: no such file, folder, command or conda environment,"
+        " and no Jupyter kernel of that name"
     )
 
 

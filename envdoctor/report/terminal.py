@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from envdoctor.checks.blas import blas_name
 from envdoctor.checks.engine.case import Case
 from envdoctor.model.finding import Evidence, Finding, Severity, Verdict
-from envdoctor.model.hints import SUGGESTION, aimed
+from envdoctor.model.hints import SUGGESTION
 from envdoctor.model.paths import is_absolute
 from envdoctor.model.shells import quote
 from envdoctor.model.snapshot import Snapshot
@@ -64,8 +64,9 @@ def print_report(
     if any(error.fix and error.fix.automatic for error in errors):
         shell = snapshot.shell.name
         own = f" --project {quote(snapshot.project.folder, shell)}" if snapshot.project else ""
-        command = aimed(f"`envdoctor fix{own}`", snapshot.environment.executable, shell)
-        screen.paragraph(f"{command} tries the cure on a copy first, and can undo it.")
+        command = f"envdoctor fix{own} --python {quote(snapshot.environment.executable, shell)}"
+        screen.line("To try the cure on a copy first, with a way to undo it:")
+        screen.line("    ", (command, "cyan"))
 
 
 def describe(snapshot: Snapshot) -> str:

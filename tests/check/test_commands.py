@@ -38,7 +38,8 @@ def test_the_report_in_an_ascii_terminal(sick):
         "\n"
         "+ Python  x packages  + wheels  + libraries  x imports  - BLAS  - GPU  - TPU\n"
         "1 error | TIME\n"
-        "`envdoctor fix` tries the cure on a copy first, and can undo it.\n"
+        "To try the cure on a copy first, with a way to undo it:\n"
+        "    envdoctor fix --python ENV/bin/python\n"
     )
 
 
