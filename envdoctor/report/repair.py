@@ -130,6 +130,8 @@ def print_plan(
         screen.paragraph(f"{step.reason}  [{', '.join(step.cures)}]", f"{number}. ")
         for change in step.changes:
             screen.line("     ", (str(change), "green"), (_details(change), "dim"))
+            if change.kept:
+                screen.paragraph(f"Your edits to {listing(change.kept, 5)} are kept.", "       ")
             if change.irreplaceable:
                 warning = (
                     f"The old one {change.irreplaceable}. Its backup stays until you prune it."

@@ -43,10 +43,10 @@ def describe_tpus(facts: TpuFacts) -> str | None:
 
 
 def print_check(facts: TpuFacts, verdict: Verdict, subject: Subject, screen: Screen) -> None:
-    screen.line((subject.python, "dim"))
     found = describe_tpus(facts)
     head = [found or "No TPU is attached to this machine, and no address is set", facts.platform]
     screen.paragraph(" · ".join(filter(None, head)), style="bold")
+    screen.line((subject.python, "dim"))
     if not (found or verdict.findings or verdict.skipped):
         screen.paragraph(
             subject.say("To test a remote one: `envdoctor tpu check --address HOST:PORT`")
