@@ -47,7 +47,10 @@ class Ledger:
             if not listed.sha256 or tree.is_bytecode(path) or is_bookkeeping:
                 continue
             root, entry = self._clone.sealed(path)
-            if entry is None or entry.kind != "file" or entry.size == 0:  # emptied is damaged
+            # It may have been replaced by a link. An emptied file is damaged, not edited.
+            if not (
+                entry and os.path.isfile(f"{root}/{path}") and os.path.getsize(f"{root}/{path}")
+            ):
                 continue
             found = _sha256(f"{root}/{path}", entry)
             if found in (listed.sha256, None):

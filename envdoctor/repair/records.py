@@ -67,7 +67,7 @@ def listed_by_conda(root: str, record: str) -> dict[str, Listed]:
             shipped = file.get("sha256")
             installed = file.get("sha256_in_prefix") or ""
             names_prefix = "prefix_placeholder" in file or shipped not in (None, installed)
-            if tree.is_plain_relative(path):
+            if tree.is_plain_relative(path) and file.get("path_type") != "softlink":
                 listed[path] = Listed(installed, names_prefix)
     return listed
 

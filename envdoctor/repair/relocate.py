@@ -28,6 +28,9 @@ class Relocation:
     def text(self, text: str) -> str:
         return os.fsdecode(self._replace(os.fsencode(text)))
 
+    def may_be_in(self, data: bytes) -> bool:
+        return any(old in data for old in self._old)
+
     def is_named_in(self, path: str) -> bool:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size == 0:

@@ -52,7 +52,7 @@ def require_room(
 
 
 def require_room_to_apply(attempt: Attempt, changes: Changes, staged: str) -> None:
-    """Hard links cost nothing. Files that come from another disk are copied."""
+    """Hard links cost nothing. Files from another disk, and backups of shared ones, are copied."""
     prefix = attempt.journal.prefix
     if os.stat(staged).st_dev != os.stat(prefix).st_dev:
         old, new = (
@@ -61,6 +61,11 @@ def require_room_to_apply(attempt: Attempt, changes: Changes, staged: str) -> No
         need = sum(new) - sum(old) + max(new, default=0)
         require_room(prefix, need, "the new files", attempt.journal.environ, len(new) - len(old))
         require_room(staged, sum(old), "the backup", attempt.journal.environ, len(old))
+    else:
+        places = (f"{prefix}/{path}" for path, entry in changes.before.items() if entry)
+        found = (os.lstat(place) for place in places if os.path.isfile(place))
+        shared = [status.st_size for status in found if status.st_nlink > 1]
+        require_room(staged, sum(shared), "the backup", attempt.journal.environ, len(shared))
 
 
 def read_quota(folder: str, environ: Mapping[str, str]) -> Quota:

@@ -5,6 +5,15 @@ import sys
 from collections.abc import Mapping
 
 SCRATCH_VARIABLE = "ENVDOCTOR_SCRATCH"
+_CACHES = {"PIP_CACHE_DIR": "pip", "UV_CACHE_DIR": "uv", "CONDA_PKGS_DIRS": "conda"}
+# Builds and link scripts run among what was just installed, and may write to it.
+_NO_LINKS_TO_CACHES = {
+    "UV_LINK_MODE": "copy",
+    "CONDA_ALWAYS_COPY": "true",
+    "CONDA_ALWAYS_SOFTLINK": "false",
+    "MAMBA_ALWAYS_COPY": "true",
+    "MAMBA_ALWAYS_SOFTLINK": "false",
+}
 
 
 def state_folder(environ: Mapping[str, str]) -> str:
@@ -27,15 +36,16 @@ def scratch_folder(environ: Mapping[str, str]) -> str | None:
 
 
 def cache_variables(environ: Mapping[str, str]) -> dict[str, str]:
-    """Those that move the installers' caches to the scratch folder. The user's own come first."""
-    if not (scratch := scratch_folder(environ)):
-        return {}
-    caches = {"PIP_CACHE_DIR": "pip", "UV_CACHE_DIR": "uv", "CONDA_PKGS_DIRS": "conda"}
-    return {
-        variable: os.path.join(scratch, "cache", name)
-        for variable, name in caches.items()
-        if not environ.get(variable)
-    }
+    """Those that keep a rehearsal out of the installers' caches, and move these to scratch.
+
+    A cache folder that the user has set holds.
+    """
+    variables = dict(_NO_LINKS_TO_CACHES)
+    if scratch := scratch_folder(environ):
+        for variable, name in _CACHES.items():
+            if not environ.get(variable):
+                variables[variable] = os.path.join(scratch, "cache", name)
+    return variables
 
 
 def cache_folder(installer: str, environ: Mapping[str, str]) -> str:

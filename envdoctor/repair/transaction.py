@@ -160,9 +160,18 @@ def _save(root: str, entries: Wanted, folder: str) -> int:
     folders = sorted({"", *(parent for path in files for parent in tree.parents(path))})
     for each in folders:
         os.makedirs(os.path.join(folder, each), exist_ok=True)
-    for path in files:
-        if not tree.link_or_copy(f"{root}/{path}", f"{folder}/{path}"):
-            tree.flush(f"{folder}/{path}")
+
+    def keep(path: str) -> None:
+        # Through another name, in a cache or after a reinstall from it, it could still be changed.
+        if os.lstat(f"{root}/{path}").st_nlink > 1:
+            tree.copy(f"{root}/{path}", f"{folder}/{path}")
+            copied.append(path)
+        elif not tree.link_or_copy(f"{root}/{path}", f"{folder}/{path}"):
+            copied.append(path)
+
+    copied: list[str] = []
+    tree.in_parallel(keep, list(files))
+    tree.in_parallel(lambda path: tree.flush(f"{folder}/{path}"), copied)
     for each in [*folders, os.pardir]:
         tree.flush(os.path.join(folder, each))
     return sum(entry.size for entry in files.values())

@@ -10,7 +10,9 @@ import os
 import posixpath
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from envdoctor.repair import locks
@@ -18,6 +20,9 @@ from envdoctor.repair import locks
 PARTIAL = ".envdoctor-partial"  # a file on its way in; a kill can leave one in a folder
 _EVERYTHING = ("",)
 _JUNCTION = 0xA0000003  # Windows' link to a folder, which lstat takes for a folder
+_FICLONE = 0x40049409
+_THREADS, _BATCH = 4, 32
+_without_reflinks: set[int] = set()  # devices
 
 
 class Entry(NamedTuple):
@@ -137,14 +142,57 @@ def link_or_copy(source: str, destination: str) -> bool:
 
 
 def copy(source: str, destination: str) -> None:
-    shutil.copy2(source, destination)
+    """A file of its own, which shares the other's blocks where the file system can do that."""
+    if reflink(source, destination):
+        shutil.copystat(source, destination)
+    else:
+        shutil.copy2(source, destination)
     status = os.stat(source)
     give(destination, status.st_uid, status.st_gid)
 
 
+def copy_or_blank(source: str, destination: str) -> None:
+    """A file that cannot be read is stood in for by an empty one that cannot either."""
+    try:
+        copy(source, destination)
+    except PermissionError:
+        if os.access(source, os.R_OK):
+            raise
+        os.close(os.open(destination, os.O_CREAT | os.O_WRONLY, 0))
+
+
+def reflink(source: str, destination: str) -> bool:
+    """Copy without taking room, as on Btrfs, XFS and ZFS. If False, an empty file may be left."""
+    if sys.platform != "linux" or (device := os.stat(source).st_dev) in _without_reflinks:
+        return False
+    import fcntl
+
+    with open(source, "rb", buffering=0) as old, open(destination, "wb", buffering=0) as new:
+        try:
+            fcntl.ioctl(new, _FICLONE, old.fileno())
+        except OSError as error:
+            if error.errno in (errno.EOPNOTSUPP, errno.ENOTTY):
+                _without_reflinks.add(device)
+            return False
+    return True
+
+
+def in_parallel(job: Callable[[str], object], paths: Sequence[str]) -> None:
+    """For work that waits on a disk or a file server."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    batches = [paths[start : start + _BATCH] for start in range(0, len(paths), _BATCH)]
+    pool = ThreadPoolExecutor(_THREADS)
+    try:
+        list(pool.map(lambda batch: list(map(job, batch)), batches))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def replace_contents(path: str, data: bytes) -> None:
     """Put a new file with `data`, and the old one's mode and owner, in the place of `path`."""
-    partial, old = os.path.join(os.path.dirname(path), f".new{PARTIAL}"), entry_at(path)
+    name = f".{threading.get_ident()}{PARTIAL}"
+    partial, old = os.path.join(os.path.dirname(path), name), entry_at(path)
     with open(partial, "xb") as file:
         file.write(data)
     if old and old.kind == "file":

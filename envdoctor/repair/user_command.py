@@ -50,7 +50,9 @@ class UserCommand:
             return word if twin == path else twin
 
         text = _WORD.sub(moved, clone.inward.text(self.text))
-        return self._run(text, clone.patient, owner)
+        done = self._run(text, clone.patient, owner)
+        clone.tidy()  # what it wrote is no part of a cure, and must not help its next run to pass
+        return done
 
     def _run(self, text: str, patient: Patient, owner: tuple[int, int] | None) -> process.Completed:
         environ = _activated(patient)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+from pathlib import Path
 
 from envdoctor.repair import tree
 from envdoctor.repair.journal import Journal
@@ -32,29 +33,28 @@ def remove_workspaces(journal: Journal) -> None:
 
 
 def make_workspace(journal: Journal, owner: tuple[int, int] | None) -> tuple[str, bool]:
-    """The folder, and whether it can hold hard links to the environment's files."""
+    """The folder, and whether copies of the environment's files take no room in it."""
     if scratch := journal.move_to_scratch(journal.folder):
         os.mkdir(workspace := os.path.join(scratch, "work"), 0o700)
         if owner:
             os.lchown(workspace, *owner)
         near = os.stat(workspace).st_dev == os.stat(journal.prefix).st_dev
-        return workspace, near and _can_link(workspace)
+        return workspace, near and _has_reflinks(workspace)
     in_state, beside = _workspaces(journal)
-    links = os.stat(journal.folder).st_dev == os.stat(journal.prefix).st_dev
-    if owner or not links:  # another user cannot enter root's state folder
+    near = os.stat(journal.folder).st_dev == os.stat(journal.prefix).st_dev
+    if owner or not near:  # another user cannot enter root's state folder
         with contextlib.suppress(OSError):
             if os.stat(os.path.dirname(journal.prefix)).st_dev == os.stat(journal.prefix).st_dev:
                 journal.make_beside()
                 os.mkdir(beside, 0o700)
                 if owner:
                     os.lchown(beside, *owner)
-                return beside, _can_link(beside)
+                return beside, _has_reflinks(beside)
     os.mkdir(in_state, 0o700)
-    return in_state, links and _can_link(in_state)
+    return in_state, near and _has_reflinks(in_state)
 
 
-def _can_link(folder: str) -> bool:
-    with tempfile.NamedTemporaryFile(dir=folder) as file:
-        linked = tree.link_or_copy(file.name, f"{file.name}.link")
-    os.unlink(f"{file.name}.link")
-    return linked
+def _has_reflinks(folder: str) -> bool:
+    with tempfile.TemporaryDirectory(dir=folder) as trial:
+        Path(trial, "old").write_bytes(bytes(4096))
+        return tree.reflink(f"{trial}/old", f"{trial}/new")

@@ -70,6 +70,14 @@ def test_a_data_file_at_fault_is_replaced_though_the_cache_shares_it(clinic, lab
     assert clinic.imports("tool")
 
 
+def test_a_file_that_was_replaced_by_a_link_stays_one(clinic, lab, tool):
+    (tool / "cacert.pem").unlink()
+    (tool / "cacert.pem").symlink_to(ours := write(lab.root / "ours.pem", "our root\n"))
+    (tool / "core.py").unlink()
+    assert the_change(clinic)["kept"] == ["tool/cacert.pem"]
+    assert (tool / "cacert.pem").readlink() == ours
+
+
 def test_a_file_that_is_cut_short_is_not_kept(clinic, tool):
     write(tool / "limits.json", '{"mo')
     (tool / "core.py").unlink()

@@ -38,7 +38,7 @@ class Ward:
         shutil.rmtree(workspace, ignore_errors=True)
         workspace.mkdir()
         self.clone = Clone(self.patient, str(workspace))
-        self.clone.create(links=True)
+        self.clone.create(reflinks=False)
         self.layer(change)
 
     def layer(self, change):
@@ -234,11 +234,19 @@ def test_undo_does_not_follow_a_folder_that_has_become_a_link(ward):
     assert (fingerprint(ward.prefix), fingerprint(ward.outside)) == (original, outside)
 
 
-def test_a_backup_that_was_written_to_through_a_cache_is_not_restored_silently(ward):
+def test_a_write_to_the_cache_does_not_reach_the_backup(ward):
     cached = write(ward.root / "cache", "old")
     os.link(cached, ward.prefix / "mod.py")
     ward.repair(lambda root: write(root / "mod.py", "new"))
     cached.write_text("scribbled on")
+    ward.undo()
+    assert (ward.prefix / "mod.py").read_text() == "old"
+
+
+def test_a_backup_that_was_written_to_is_not_restored_silently(ward):
+    write(ward.prefix / "mod.py", "old")
+    ward.repair(lambda root: write(root / "mod.py", "new"))
+    Path(ward.journal.attempts()[0].saved, "mod.py").write_text("scribbled on")
     with pytest.raises(DoctorError, match=r"saved copy of mod\.py"):
         ward.undo()
 
