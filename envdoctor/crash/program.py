@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NoReturn
 
 from envdoctor.collect.files import read_text
@@ -20,6 +21,7 @@ from envdoctor.launch import shell_environ
 from envdoctor.report.output import print_error
 
 NOT_FOUND, NOT_EXECUTABLE = 127, 126
+WRITE_FAILED = 1
 _FORWARDED = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "TSTP", "CONT", "XCPU")
 _SENT_BY_KERNEL = 0x80
 
@@ -33,6 +35,7 @@ class Outcome:
     was_traced: bool = False
     memory_kills: int | None = None  # while it ran; None where the system does not count them
     started: bool = True
+    write_error: OSError | None = None  # why some of its output was lost
 
 
 def run_program(argv: Sequence[str], trace: bool = True) -> Outcome:
@@ -66,7 +69,21 @@ def run_program(argv: Sequence[str], trace: bool = True) -> Outcome:
         relay.finish()
     memory_kills = None if kills is None else (oom.kill_count() or kills) - kills
     tails = tuple(relay.tail for relay in relays)
-    return Outcome(status, tails, pid, tuple(tracer.deaths), tracer.is_tracing, memory_kills)
+    outcome = Outcome(status, tails, pid, tuple(tracer.deaths), tracer.is_tracing, memory_kills)
+    return _with_lost_output(outcome, [relay.write_error for relay in relays])
+
+
+def _with_lost_output(outcome: Outcome, errors: Sequence[OSError | None]) -> Outcome:
+    """The program was told that a write had worked, so its status may not show the loss."""
+    error = next(filter(None, errors), None)
+    if error is None:
+        return outcome
+    status = outcome.status
+    if sys.platform == "win32":
+        status = status or WRITE_FAILED
+    elif status in (0, -signal.SIGPIPE):  # on a full disk, that signal came of the relay's closing
+        status = -signal.SIGPIPE if isinstance(error, BrokenPipeError) else WRITE_FAILED
+    return replace(outcome, status=status, write_error=error)
 
 
 def exit_like(status: int) -> NoReturn:
@@ -79,7 +96,13 @@ def exit_like(status: int) -> NoReturn:
             signal.signal(-status, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
         signal.raise_signal(-status)
-    sys.exit(status if status >= 0 else 128 - status)
+    code = status if status >= 0 else 128 - status
+    try:
+        if sys.stderr:
+            sys.stderr.flush()
+    except OSError:  # Python would try again as it ends, and put 120 in the status's place
+        os._exit(code)
+    sys.exit(code)
 
 
 def _environ() -> dict[str, str]:
@@ -143,10 +166,13 @@ def _forward(signals: set[signal.Signals], pid: int, ended: threading.Event) -> 
 
 def _run_on_windows(argv: list[str], environ: dict[str, str]) -> Outcome:
     signal.signal(signal.SIGINT, lambda *_: None)  # the console sends it to the program too
-    tail = Tail()
+    tail, write_error = Tail(), None
     with subprocess.Popen(argv, env=environ, stderr=subprocess.PIPE, bufsize=0) as child:
-        while child.stderr and (chunk := child.stderr.read(1 << 16)):
-            tail.add(chunk)
-            sys.stderr.buffer.write(chunk)
-            sys.stderr.flush()
-    return Outcome(child.returncode, (tail,), child.pid)
+        try:
+            while child.stderr and (chunk := child.stderr.read(1 << 16)):
+                tail.add(chunk)
+                sys.stderr.buffer.write(chunk)
+                sys.stderr.flush()
+        except OSError as error:
+            write_error = error
+    return _with_lost_output(Outcome(child.returncode, (tail,), child.pid), [write_error])

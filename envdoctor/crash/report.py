@@ -27,13 +27,17 @@ def tell(outcome: Outcome, failure: Failure | None, report: str | None) -> None:
             "signal": signal,
             **vars(failure.explanation if failure else Explanation()),
             "crash": failure.crash if failure else None,
+            "write_error": outcome.write_error.strerror if outcome.write_error else None,
         }
         try:
             with open(report, "w", encoding="ascii") as file:
                 print(json_text(fields), file=file)
         except OSError as error:
             print_error(f"cannot write the report to {report}: {error.strerror}")
-    if failure and sys.stderr:
+    # A reader that leaves, as `head` does, is no news.
+    if outcome.write_error and not isinstance(outcome.write_error, BrokenPipeError):
+        print_error(f"cannot write the program's output: {outcome.write_error.strerror}")
+    elif failure and sys.stderr:
         screen = Screen(sys.stderr)
         ending = f"was ended by {signal}" if signal else f"exited with status {outcome.status}"
         screen.line()

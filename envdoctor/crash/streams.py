@@ -40,6 +40,7 @@ class Relay:
     def __init__(self, *targets: int) -> None:
         self.targets = targets
         self.tail = Tail()
+        self.write_error: OSError | None = None
         self._is_terminal = os.isatty(targets[0])
         self._source, self.inlet = os.openpty() if self._is_terminal else os.pipe()
         self._modes: list[Any] = []
@@ -62,7 +63,7 @@ class Relay:
 
     def _copy(self) -> None:
         after_the_end = 0
-        with contextlib.suppress(OSError):  # a terminal's end of file, or a reader that has left
+        with contextlib.suppress(OSError):  # a terminal's end of file, or a failed write
             while True:
                 is_ending = self._ending.is_set()
                 is_ready = select.select([self._source], [], [], 0 if is_ending else _POLL)[0]
@@ -75,7 +76,7 @@ class Relay:
                         break
                     after_the_end += len(chunk) * is_ending
                     self._pass_on(chunk)
-        os.close(self._source)
+        os.close(self._source)  # after a failed write, the program's next one fails too
 
     def _pass_on(self, chunk: bytes) -> None:
         if self._is_terminal and self._adds_returns():  # the real terminal will add them again
@@ -83,8 +84,13 @@ class Relay:
         self.tail.add(chunk)
         while chunk:
             select.select([], [self.targets[0]], [])
-            with contextlib.suppress(BlockingIOError):
+            try:
                 chunk = chunk[os.write(self.targets[0], chunk) :]
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                self.write_error = error
+                raise
 
     def _hand_over(self) -> None:
         """Processes that the program left running keep somewhere to write to."""
@@ -116,8 +122,24 @@ def make_relays() -> list[Relay]:
     """Standard error's comes first. Streams to one file share a relay, to stay in order."""
     if sys.stderr is None:
         return []
-    if sys.stdout is None:
-        return [Relay(2)]
-    if os.path.sameopenfile(1, 2):
-        return [Relay(2, 1)]
-    return [Relay(2), Relay(1)] if stat.S_ISFIFO(os.fstat(1).st_mode) else [Relay(2)]
+    groups: list[tuple[int, ...]] = [(2,)]
+    if sys.stdout is not None and os.path.sameopenfile(1, 2):
+        groups = [(2, 1)]
+    elif sys.stdout is not None and stat.S_ISFIFO(os.fstat(1).st_mode):
+        groups.append((1,))
+    # Where no write can succeed, the program meets the error itself and does as it would alone.
+    return [Relay(*targets) for targets in groups if not _refuses_writes(targets[0])]
+
+
+def _refuses_writes(descriptor: int) -> bool:
+    """As a pipe with no reader does, and /dev/full."""
+    if stat.S_ISFIFO(mode := os.fstat(descriptor).st_mode):
+        poll = select.poll()
+        poll.register(descriptor, select.POLLOUT)
+        return any(events & (select.POLLERR | select.POLLHUP) for _, events in poll.poll(0))
+    try:
+        if not stat.S_ISSOCK(mode) and not os.isatty(descriptor):
+            os.write(descriptor, b"")
+    except OSError:
+        return True
+    return False

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import resource
 import select
 import signal
 import subprocess
@@ -88,6 +89,42 @@ def test_a_reader_that_leaves_ends_the_program_as_in_a_shell():
     with subprocess.Popen([DOCTOR, "run", "yes"], stdout=subprocess.PIPE) as doctor:
         doctor.stdout.readline()
         doctor.stdout.close()
+        assert doctor.wait(60) == -signal.SIGPIPE
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("script", ["echo result", "echo ignored >&2; exit 0", "echo x; exit 3"])
+@pytest.mark.parametrize("sink", ["full", "closed"])
+def test_where_no_write_succeeds_the_status_is_the_bare_programs(script, sink):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open("/dev/full", "w") as full, open(writer, "w") as closed:
+        streams = dict.fromkeys(("stdout", "stderr"), full if sink == "full" else closed)
+        bare = subprocess.run(["sh", "-c", script], **streams)
+        assert run("sh", "-c", script, **streams).returncode == bare.returncode
+
+
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [(["printf", "%9999s"], 1), (["yes"], 1), (["sh", "-c", "printf %9999s; exit 3"], 3)],
+)
+def test_a_file_that_fills_up_is_a_failure(tmp_path, command, status):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    with open(tmp_path / "log", "w") as log:
+        words = ("--report", tmp_path / "why.json", "--", *command)
+        assert run(*words, stdout=log, stderr=log, preexec_fn=limit).returncode == status
+    report = json.loads((tmp_path / "why.json").read_text())
+    assert (report["status"], report["write_error"]) == (status, "File too large")
+
+
+def test_a_last_write_after_the_reader_has_left_is_a_failure():
+    command = [DOCTOR, "run", "sh", "-c", "echo first; read line; echo last"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as doctor:
+        doctor.stdout.readline()
+        doctor.stdout.close()
+        doctor.stdin.close()
         assert doctor.wait(60) == -signal.SIGPIPE
 
 
