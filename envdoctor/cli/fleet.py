@@ -33,7 +33,8 @@ def _run(
         _text("--hosts", "-w", metavar="NODESET", help="Such as 'gpu[01-40]'. May be repeated."),
     ] = None,
     hostfile: Annotated[
-        list[str] | None, _text(metavar="FILE", help="Hosts or sets of them, one to a line.")
+        list[str] | None,
+        _text(metavar="FILE", help="A list of hosts, as for MPI, or an Ansible inventory."),
     ] = None,
     ssh_config: Annotated[
         str | None, _text(metavar="FILE", help="In place of ~/.ssh/config, as with ssh -F.")

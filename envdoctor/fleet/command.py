@@ -5,8 +5,9 @@ import time
 from collections.abc import Sequence
 
 from envdoctor.fleet.answers import load_baseline
-from envdoctor.fleet.hosts import fold, read_hosts
+from envdoctor.fleet.hosts import read_hosts
 from envdoctor.fleet.merge import find_paces, merge
+from envdoctor.fleet.node_sets import fold
 from envdoctor.immutable import immutable
 from envdoctor.model.fleet import FleetReport, HostReport, Job
 from envdoctor.report.files import require_writable, write_whole

@@ -58,6 +58,10 @@ class Conversation:
         is_early = status == SSH_FAILED and not self.has_shell
         return is_early and bool(_TURNED_AWAY.search(said)) and not _FOR_GOOD.search(said)
 
+    def ssh_lacks(self, option: str) -> bool:
+        refusal = f"bad configuration option: {option.lower()}"
+        return not self.has_shell and any(refusal in line.lower() for line in self._said())
+
     def ended(self, status: int | None) -> None:
         said = self._said()
         if self.has_shell:

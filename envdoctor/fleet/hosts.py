@@ -1,93 +1,68 @@
-"""The names of hosts: ClusterShell's node sets, typed or in a file."""
+"""The hosts that were named: typed, listed in a file as for MPI, or in an Ansible inventory."""
 
-import math
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-from envdoctor.collect.files import read_bytes
 from envdoctor.errors import DoctorError
-from envdoctor.text import decode, shorten
+from envdoctor.fleet.inventory_files import is_inventory, read_host_file, read_inventory
+from envdoctor.fleet.login import Login, login_options, require_few
+from envdoctor.fleet.node_sets import EXAMPLE, expand, split_words
 
-MOST_HOSTS = 10_000
-SIZE_LIMIT = 1 << 20
-_NAME = re.compile(r"\w[\w.@:%+-]{0,254}", re.ASCII)  # and so never an option of ssh's
-_EXAMPLE = "write them like 'gpu[01-40]' or 'gpu1,gpu2'"
+_MOST_SLOTS = 1024  # a larger number after a colon is a port
+_WITH_SLOTS = re.compile(r"([^:@][^:]*):([0-9]{1,5})")
+_GRID_ENGINE = re.compile(r"\s*(\S+)\s+\d+\s+\S+@\S+\s+\S+\s*")  # host, slots, queue, processors
+
+_Entry = tuple[str, str, Login]  # where it is written, its name, and how it is reached
 
 
-def read_hosts(patterns: Sequence[str], files: Sequence[str]) -> list[str]:
+def read_hosts(patterns: Sequence[str], files: Sequence[str]) -> dict[str, Login]:
     """Each once, in the order given. A pattern with a slash outside brackets is a file."""
     if not (patterns or files):
-        raise DoctorError(f"name the hosts with --hosts or --hostfile; {_EXAMPLE}")
+        raise DoctorError(f"name the hosts with --hosts or --hostfile; {EXAMPLE}")
     paths = [pattern for pattern in patterns if "/" in re.sub(r"\[[^]]*]", "", pattern)]
-    words = [("--hosts", w) for text in patterns if text not in paths for w in _words(text)]
-    words += [pair for path in (*paths, *files) for pair in _lines(path)]
-    names: dict[str, None] = {}
-    for where, word in words:
-        names |= dict.fromkeys(_expand(word, where))
-        if len(names) > MOST_HOSTS:
-            raise DoctorError(f"{where}: that is more than {MOST_HOSTS:,} hosts, the limit")
-    if not names:
-        raise DoctorError(f"{', '.join([*paths, *files]) or '--hosts'} names no host; {_EXAMPLE}")
-    return list(names)
+    typed = [word for text in patterns if text not in paths for word in split_words(text)]
+    hosts: dict[str, Login] = {}
+    for where, name, login in _entries(typed, [*paths, *files]):
+        known = hosts.get(name, Login(name))
+        if known == Login(name):
+            hosts[name] = login
+        elif login not in (known, Login(name)):
+            raise DoctorError(f"{where}: {name} was named before, with another address or login")
+        require_few(len(hosts), where)
+    if not hosts:
+        raise DoctorError(f"{', '.join([*paths, *files]) or '--hosts'} names no host; {EXAMPLE}")
+    return hosts
 
 
-def fold(names: Iterable[str]) -> str:
-    """Such as gpu[01-37,39]."""
-    return str(_node_sets().NodeSet.fromlist(list(names)))
+def _entries(typed: list[str], paths: list[str]) -> Iterator[_Entry]:
+    for word in typed:
+        yield from (("--hosts", name, Login(name)) for name in expand(word, "--hosts"))
+    for path in map(os.path.expanduser, paths):
+        text = read_host_file(path)
+        if is_inventory(text):
+            yield from ((path, *host) for host in read_inventory(text, path).logins())
+            continue
+        for number, line in enumerate(text.split("\n"), 1):
+            yield from _listed(line.partition("#")[0], f"{path}, line {number}")
 
 
-def _node_sets() -> Any:
-    if os.name == "nt":
-        raise DoctorError("fleet does not run on Windows; run it in WSL, or on one of the servers")
-    from ClusterShell import NodeSet
-
-    return NodeSet
-
-
-def _lines(path: str) -> Iterator[tuple[str, str]]:
-    try:
-        content = read_bytes(os.path.expanduser(path), SIZE_LIMIT + 1)
-    except OSError as error:
-        raise DoctorError(f"cannot read the host file {path}: {error.strerror}") from None
-    if len(content) > SIZE_LIMIT:
-        raise DoctorError(f"{path} is larger than {SIZE_LIMIT >> 20} MB, the limit for a host file")
-    for number, line in enumerate(decode(content).split("\n"), 1):
-        # The files of MPI and Ansible also serve: their settings and headings are no hosts.
-        if not re.fullmatch(r"\s*\[[A-Za-z][\w-]*]\s*", text := line.partition("#")[0]):
-            yield from ((f"{path}, line {number}", w) for w in _words(text) if "=" not in w)
-
-
-def _words(text: str) -> list[str]:
-    words = re.sub(r"\s+", " ", text).replace(", ", ",").replace(" ,", ",").split()
-    return [word for word in (word.strip(",;\"'") for word in words) if word]
-
-
-def _expand(word: str, where: str) -> list[str]:
-    node_sets = _node_sets()
-    if _most_hosts(word) > MOST_HOSTS:
-        raise DoctorError(f"{where}: {shorten(word, 60)} is over {MOST_HOSTS:,} hosts, the limit")
-    try:
-        names = list(node_sets.NodeSet(word))
-    except Exception as error:  # its parser and its groups have errors of many unrelated kinds
-        why = shorten(str(error), 80)
-        raise DoctorError(
-            f"{where}: {shorten(word, 60)} is no set of hosts ({why}); {_EXAMPLE}"
-        ) from None
-    if wrong := [name for name in names if not _NAME.fullmatch(name)]:
-        raise DoctorError(f"{where}: {shorten(wrong[0], 60)!r} is not the name of a host")
-    return names
-
-
-def _most_hosts(word: str) -> int:
-    """Known before the set is made, which for gpu[1-999999999] would take all memory."""
-
-    def size(ranges: str) -> int:
-        pairs = re.findall(r"(\d+)(?:-(\d+))?", ranges)
-        if any(len(number) > 18 for pair in pairs for number in pair):
-            return MOST_HOSTS + 1
-        return sum(abs(int(last or first) - int(first)) + 1 for first, last in pairs)
-
-    terms = re.findall(r"(?:\[[^][]*]|[^][,!&^])+", word)
-    return sum(math.prod(map(size, re.findall(r"\[([^][]*)]", term))) for term in terms)
+def _listed(line: str, where: str) -> Iterator[_Entry]:
+    """`host`, `host:4`, `host 4` or `host slots=4`, where Open MPI also takes a user and a port."""
+    if line.lstrip().startswith(";"):
+        return
+    if queued := _GRID_ENGINE.fullmatch(line):
+        line = queued[1]
+    line = re.sub(r" ?= ?", "=", " ".join(line.split()))
+    words = split_words(re.sub(r":(?=\w+=)", " ", re.sub(r" ?: (?=\d)", ":", line)))
+    settings = dict(word.lower().split("=", 1) for word in words if "=" in word)
+    user = next((w.partition("=")[2] for w in words if re.match(r"(?i)user(-?name)?=", w)), "")
+    names = [word for word in words if "=" not in word]
+    for word in [*names[:1], *(name for name in names[1:] if not name.isdigit())]:
+        for pattern in re.split(r"(?<=\d),(?![^[]*])", word) if ":" in word else [word]:
+            port = settings.get("port", "")
+            if counted := _WITH_SLOTS.fullmatch(pattern):
+                pattern = counted[1]
+                port = counted[2] if int(counted[2]) > _MOST_SLOTS else port
+            options = tuple(login_options(user, port, where))
+            yield from ((where, name, Login(name, options)) for name in expand(pattern, where))

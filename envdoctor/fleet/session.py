@@ -3,13 +3,14 @@
 import json
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from envdoctor.checks.lab.reach import unchecked
 from envdoctor.errors import DoctorError
 from envdoctor.fleet.bundle import building_bundle, examining_bundle
 from envdoctor.fleet.conversation import Conversation
 from envdoctor.fleet.launcher import launcher
+from envdoctor.fleet.login import Login
 from envdoctor.fleet.transport import Reach, converse
 from envdoctor.model.codec import encode
 from envdoctor.model.fleet import HostReport, HostStatus, Job
@@ -18,7 +19,7 @@ Progress = Callable[[str], None]
 
 
 def run_job(
-    job: Job, hosts: Sequence[str], reach: Reach, progress: Progress
+    job: Job, logins: Mapping[str, Login], reach: Reach, progress: Progress
 ) -> dict[str, HostReport]:
     if not shutil.which("ssh"):
         raise DoctorError("there is no ssh here; install OpenSSH's client")
@@ -26,14 +27,17 @@ def run_job(
         os.path.exists(reach.ssh_config) and not os.path.isdir(reach.ssh_config)
     ):
         raise DoctorError(f"--ssh-config {reach.ssh_config}: no such file")
-    fleet = _Fleet(job, len(hosts), reach, progress)
+    fleet = _Fleet(job, logins, reach, progress)
+    hosts = list(logins)
     reports = fleet.carefully(hosts) if job.task == "onboard" else fleet.ask(hosts, job)
     return {host: reports[host] for host in hosts}
 
 
 class _Fleet:
-    def __init__(self, job: Job, total: int, reach: Reach, progress: Progress) -> None:
-        self._job, self._total, self._reach, self._progress = job, total, reach, progress
+    def __init__(
+        self, job: Job, logins: Mapping[str, Login], reach: Reach, progress: Progress
+    ) -> None:
+        self._job, self._logins, self._reach, self._progress = job, logins, reach, progress
         self._bundles = [examining_bundle()]
         self._done: set[str] = set()
         self._busy: dict[str, str] = {}
@@ -61,7 +65,8 @@ class _Fleet:
         def begin() -> Conversation:
             return Conversation(mark, script, self._bundles, request)
 
-        return converse(hosts, begin, self._reach, self._watch) if hosts else {}
+        logins = {host: self._logins[host] for host in hosts}
+        return converse(logins, begin, self._reach, self._watch) if hosts else {}
 
     def _watch(self, host: str, conversation: Conversation) -> None:
         """The host that is shown is the one that has been waited for longest."""
@@ -71,4 +76,4 @@ class _Fleet:
         else:
             self._busy[host] = conversation.step
         oldest = next((f" · {name}: {step}" for name, step in self._busy.items()), "")
-        self._progress(f"{len(self._done)} of {self._total} hosts done{oldest}")
+        self._progress(f"{len(self._done)} of {len(self._logins)} hosts done{oldest}")

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import random
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ClusterShell.Event import EventHandler
@@ -12,6 +12,7 @@ from ClusterShell.Task import task_self
 from ClusterShell.Worker.Ssh import SshClient, WorkerSsh
 
 from envdoctor.fleet.conversation import Conversation
+from envdoctor.fleet.login import Login
 from envdoctor.immutable import immutable
 from envdoctor.model.fleet import HostReport
 
@@ -19,7 +20,9 @@ _ATTEMPTS = 5
 _GOODBYE = 2.0  # seconds for ssh to end by itself; a shared master can hold its pipes for ever
 # BatchMode does not reach a jump host, which would ask for its password on the terminal.
 _SSH = "env SSH_ASKPASS=false SSH_ASKPASS_REQUIRE=force ssh"
-_OPTIONS = ("-T", "-oRemoteCommand=none", "-oClearAllForwardings=yes")
+_OPTIONS = ("-T", "-oClearAllForwardings=yes")
+# OpenSSH before 7.6 refuses this, and is then run without. IgnoreUnknown would displace the user's.
+_NO_REMOTE_COMMAND = "-oRemoteCommand=none"
 
 
 @immutable
@@ -34,7 +37,7 @@ Watcher = Callable[[str, Conversation], None]
 
 
 def converse(
-    hosts: Sequence[str], begin: Callable[[], Conversation], reach: Reach, watcher: Watcher
+    hosts: Mapping[str, Login], begin: Callable[[], Conversation], reach: Reach, watcher: Watcher
 ) -> dict[str, HostReport]:
     logging.getLogger("ClusterShell").addHandler(logging.NullHandler())  # it logs a closed pipe
     task = task_self()
@@ -43,7 +46,7 @@ def converse(
     config = ("-F", reach.ssh_config) if reach.ssh_config else ()
     task.set_info("ssh_options", shlex.join([*config, *_OPTIONS]))
     task.set_info("connect_timeout", 0)  # leave ConnectTimeout to the user's configuration
-    calls = [_Call(task, host, begin, reach, watcher) for host in hosts]
+    calls = [_Call(task, host, login, begin, reach, watcher) for host, login in hosts.items()]
     for call in calls:
         call.dial()
     task.resume()
@@ -51,6 +54,14 @@ def converse(
 
 
 class _Client(SshClient):  # type: ignore[misc]
+    def _build_cmd(self) -> tuple[list[str], None]:
+        call: _Call = self.worker.eh
+        *ssh, _, shell = super()._build_cmd()[0]
+        if call.login.is_local:
+            return [shell], None
+        recent = [] if call.has_old_ssh else [_NO_REMOTE_COMMAND]
+        return [*ssh, *recent, *call.login.options, call.login.address, shell], None
+
     def _handle_read(self, sname: str) -> None:
         """ClusterShell would gather a line of any length before it showed it."""
         self.worker.eh.heard(self._read(sname), sname == self.worker.SNAME_STDERR)
@@ -81,12 +92,14 @@ class _Call(EventHandler):  # type: ignore[misc]
         self,
         task: Any,
         host: str,
+        login: Login,
         begin: Callable[[], Conversation],
         reach: Reach,
         watcher: Watcher,
     ) -> None:
         super().__init__()
-        self.host, self.conversation = host, begin()
+        self.host, self.login, self.conversation = host, login, begin()
+        self.has_old_ssh = False
         self.ssh_pid: int | None = None
         self._task, self._begin, self._reach, self._watcher = task, begin, reach, watcher
         self._worker: Any = None
@@ -133,6 +146,10 @@ class _Call(EventHandler):  # type: ignore[misc]
         self._worker = self.ssh_pid = None
         conversation = self.conversation
         is_hopeful = self._attempts < _ATTEMPTS and not conversation.report
+        if is_hopeful and not self.has_old_ssh and conversation.ssh_lacks("RemoteCommand"):
+            self.conversation, self.has_old_ssh = self._begin(), True
+            self._after(0.01, self.dial)
+            return
         if is_hopeful and conversation.was_turned_away(self._status):
             self.conversation = self._begin()
             self._after(random.uniform(0.2, 0.8) * self._attempts, self.dial)

@@ -9,7 +9,8 @@ import pytest
 from patients import write
 
 from envdoctor.errors import DoctorError
-from envdoctor.fleet.hosts import fold, read_hosts
+from envdoctor.fleet.hosts import read_hosts
+from envdoctor.fleet.node_sets import fold
 from envdoctor.model.gpu import numbers
 from envdoctor.onboard.policy_file import load_policy
 
@@ -103,7 +104,8 @@ def test_hosts_keep_their_order_and_fold_again(tmp_path):
     text = "# the lab\r\n[gpus]\r\ngpu[08-10] slots=4\r\n\r\nann@10.0.0.7  # new\r\ngpu09\r\n"
     path = str(write(tmp_path / "hosts", text.encode("utf-16")))
     expected = ["zeta", "alpha", "gpu08", "gpu09", "gpu10", "ann@10.0.0.7"]
-    assert read_hosts(["zeta alpha"], [path]) == read_hosts(["zeta", "alpha", path], []) == expected
+    assert list(read_hosts(["zeta alpha"], [path])) == expected
+    assert list(read_hosts(["zeta", "alpha", path], [])) == expected
     assert fold(read_hosts(["gpu[01-40]!gpu[38,40]"], [])) == "gpu[01-37,39]"
 
 
