@@ -6,8 +6,10 @@
 This file itself runs on Python 2.7 (with -E for -I) and on every Python 3.
 """
 
+import ast
 import glob
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,6 +26,13 @@ MAPPED = ("checks", "install_scripts", "__pycache__")
 FETCHED_VERSION = "3.12"
 IS_FIT = "import sys, ssl, venv, zlib; sys.exit(sys.version_info < (3, 10))"
 SHELL_VARIABLES = ("LD_PRELOAD", "PIP_TARGET", "PIP_PREFIX", "PIP_USER", "VIRTUAL_ENV")
+# pip's settings for where and what to install are meant for the user's own environments.
+NOT_OURS = (
+    r"(no-)?user|target|prefix|root|src|python|python-version|platform|implementation|abi"
+    r"|require-(virtualenv|venv|hashes)|requirement|requirements-from-script|editable|group"
+    r"|(build-)?constraint|(no|only)-(deps|dependencies)|no-build-isolation|no-use-pep517"
+    r"|(install|global)-option|config-settings|dry-run|report"
+)
 
 
 def say(text):
@@ -38,6 +47,40 @@ def clean_environ():
     environ = {name: os.environ[name] for name in names}
     without = {name: value for name, value in environ.items() if name != "LD_LIBRARY_PATH"}
     return without if works([sys.executable, "-E", "-c", ""], without) else environ
+
+
+def pip_environ(python, environ):
+    # type: (str, Dict[str, str]) -> Dict[str, str]
+    """The user's settings for pip, less NOT_OURS, as variables.
+
+    No option undoes a `prefix` or a `root` in pip.conf, least of all for the pip that pip starts
+    for a build. So the files are read once, and then switched off.
+    """
+    ours = {name: value for name, value in environ.items() if not name.startswith("PIP_")}
+    # These would also change what `pip config` lists.
+    plain = {"PIP_" + name: "0" for name in ("USER", "GLOBAL", "SITE", "QUIET", "VERBOSE")}
+    plain.update(ours, PIP_PYTHON=python)
+    if "PIP_CONFIG_FILE" in environ:
+        plain["PIP_CONFIG_FILE"] = environ["PIP_CONFIG_FILE"]
+    try:
+        with open(os.devnull, "w") as nothing:
+            command = [python, "-E", "-m", "pip", "config", "list"]
+            listed = subprocess.check_output(
+                command, env=plain, stderr=nothing, cwd=HERE, universal_newlines=True
+            )
+    except (OSError, subprocess.CalledProcessError):  # pip will say what is wrong with its files
+        return dict(environ, PIP_USER="0")
+    settings = {}  # type: Dict[str, str]
+    for section in ("global", "install"):
+        for key, text in re.findall(r"(?m)^%s\.([\w-]+)=(.+)$" % section, listed):
+            settings[key] = ast.literal_eval(text) or settings.get(key, "")
+    for name, value in environ.items():
+        if name.startswith("PIP_") and value:
+            settings[name[len("PIP_") :].lower().replace("_", "-")] = value
+    for key, value in settings.items():
+        if value and not re.match("(%s)$" % NOT_OURS, key):
+            ours["PIP_" + key.upper().replace("-", "_")] = value
+    return dict(ours, PIP_CONFIG_FILE=os.devnull)
 
 
 def works(command, environ, show=False):
@@ -94,7 +137,8 @@ def fetched_pythons(environ):
             yield python_in(prefix)
     tools = tempfile.mkdtemp()
     try:
-        works([sys.executable, "-m", "pip", "install", "-q", "--target", tools, "uv"], environ)
+        get_uv = [sys.executable, "-m", "pip", "install", "-q", "--target", tools, "uv"]
+        works(get_uv, pip_environ(sys.executable, environ))
         if works([os.path.join(tools, "bin", "uv")] + uv_arguments, environ, show=True):
             yield python_in(prefix)
     finally:
@@ -125,7 +169,7 @@ def make_environment(prefix, environ):
                 "-q",
                 "pip",
             ]
-            if bare and works(seed, environ):
+            if bare and works(seed, pip_environ(python, environ)):
                 return
     say("found no Python 3.10+ that can make a venv, and could not get one")
     say("install one (on Debian or Ubuntu: apt-get install python3-venv), or uv, and try again")
@@ -172,7 +216,7 @@ def prepare(prefix, development):
         say("setting up its own environment in %s" % prefix)
         if not installed.startswith(HERE + " "):
             make_environment(prefix, environ)
-        if not install(python, development, environ):
+        if not install(python, development, pip_environ(python, environ)):
             say("pip could not install it; its reason is above")
             sys.exit(2)
         with open(stamp_path, "w") as file:
