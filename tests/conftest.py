@@ -3,13 +3,13 @@ from patients import Lab
 
 
 def pytest_addoption(parser):
-    parser.addoption("--heavy", action="store_true", help="also install large frameworks")
+    parser.addoption("--heavy", action="store_true", help="also run the long tests")
 
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
         if item.get_closest_marker("heavy") and not config.getoption("--heavy"):
-            item.add_marker(pytest.mark.skip(reason="installs a large framework: pass --heavy"))
+            item.add_marker(pytest.mark.skip(reason="takes long: pass --heavy"))
 
 
 @pytest.fixture
