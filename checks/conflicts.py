@@ -67,9 +67,9 @@ def missing_requirements(case: Case) -> Iterator[Outcome]:
                 else ImportThoroughly(user.metadata_path)
             )
         importers = [u for u in users if any(provides(name, m) for m in case.imports_unguarded(u))]
-        present = any(
-            provides(name, m) for d in packages.active for m in d.modules
-        )  # a stand-in has it
+        modules = [module for each in packages.active for module in each.modules]
+        modules += [c.module for c in case.snapshot.copies if c.kind != "namespace"]
+        present = any(provides(name, module) for module in modules)  # a stand-in has it
         severity = Severity.ERROR if importers and not present else Severity.WARNING
         if severity is Severity.WARNING and all(user.is_repackaged for user in users):
             severity = Severity.INFO

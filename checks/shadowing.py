@@ -9,9 +9,11 @@ from envdoctor.checks.engine.cures import remove, without_folders, without_user_
 from envdoctor.checks.engine.failure import Failure
 from envdoctor.checks.engine.registry import Outcome, check
 from envdoctor.checks.engine.suspects import Kind, Layer, Suspect
+from envdoctor.checks.own_package import own_checkout
 from envdoctor.knowledge import table
 from envdoctor.model.actions import RemoveLines, RunCommand
-from envdoctor.model.experiments import USER_SITE, ImportThoroughly
+from envdoctor.model.checkouts import Likeness
+from envdoctor.model.experiments import USER_SITE, CompareCopies, ImportThoroughly
 from envdoctor.model.finding import Evidence, Fix, Severity, Skipped
 from envdoctor.model.interpreter import PathEntry
 from envdoctor.model.packages import ModuleCopy
@@ -57,35 +59,42 @@ LEFTOVER = Kind(
 
 Pair = tuple[ModuleCopy, ModuleCopy]  # the winner, and the copy that it hides
 _STRAY_NAMES = re.compile(
-    r"(tests?|setup|examples?|docs?|scripts|conftest|benchmarks?|utils|main|tools|src|site)$"
+    r"(tests?|setup|examples?|docs?|scripts|conftest|benchmarks?|utils|main|tools|src)$"
 )
+_START_HOOKS = ("sitecustomize", "usercustomize")
+# Python imports these as it starts; from 3.11 on, all but `encodings` are frozen into it.
+_AT_START = ("encodings", "abc", "codecs", "genericpath", "io", "os", "posixpath", "site", "stat")
+
+
+@check
+def own_code_not_run(case: Case) -> Iterator[Outcome]:
+    for failure in case.withheld:
+        reason = "it imports your own code, from the working directory or PYTHONPATH"
+        yield Skipped("imports", failure.action, reason)
+    for copy in case.snapshot.copies:
+        on_pythonpath = case.entry(copy.entry).origin == "pythonpath"
+        if copy.module in _START_HOOKS and on_pythonpath and case.is_own_code(copy):
+            yield Skipped(
+                "imports", f"what {copy.path} does as Python starts", "it is your own code"
+            )
 
 
 @check
 def working_directory(case: Case) -> Iterator[Outcome]:
-    for failure in case.withheld:
-        yield Skipped("imports", failure.action, "it imports code from the working directory")
     snapshot = case.snapshot
     for winner, hidden in _pairs(case, with_cwd=True):
         if winner.entry != snapshot.shell.cwd:
             continue
         standard = case.entry(hidden.entry).origin == "stdlib"
         if standard:
-            breaks = winner.module in (
-                *snapshot.imported_modules,
-                *table("python")["widely_imported"],
-            )
-        else:  # a checkout of the same project is meant to win, unless it is not built
-            compiled = any(
-                n.loadable_count
-                for n in snapshot.native
-                if case.packages.at(n.distribution).name == hidden.distribution
-            )
-            breaks = (
-                winner.kind != hidden.kind
-                or compiled
-                or bool(case.packages.users_of(hidden.distribution or ""))
-            )
+            breaks = _is_standard_in_use(case, winner.module)
+        else:
+            yield _comparison(case, winner, hidden)
+            likeness = _likeness(case, winner, hidden)
+            if likeness.checkout:
+                yield own_checkout(case, winner, hidden, likeness)
+                continue
+            breaks = _stands_in_badly(case, winner, hidden)
         what = f"the standard module {winner.module}" if standard else _described(hidden)
         renamed = f"{dirname(winner.path)}/my_{basename(winner.path)}"
         yield OWN_FILE.suspect(
@@ -109,12 +118,64 @@ def outside_copies(case: Case) -> Iterator[Outcome]:
     for entry, pairs in by_entry.items():
         if entry.origin not in ("pythonpath", "user-site", "pth"):
             continue
+        others = []
         for winner, hidden in pairs:
+            if case.is_own_code(winner) and case.entry(hidden.entry).origin != "stdlib":
+                yield _comparison(case, winner, hidden)
+            likeness = _likeness(case, winner, hidden)
+            if _is_worked_on(case, winner, hidden, likeness):
+                yield own_checkout(case, winner, hidden, likeness)
+                continue
+            others.append((winner, hidden))
             if winner.version != hidden.version and (
                 owner := case.packages.get(winner.distribution or "")
             ):
                 yield ImportThoroughly(owner.metadata_path)
-        yield _outside_copy(case, entry, pairs)
+        if others:
+            yield _outside_copy(case, entry, others)
+
+
+def _comparison(case: Case, winner: ModuleCopy, hidden: ModuleCopy) -> CompareCopies:
+    owner = case.owner_of(hidden)
+    return CompareCopies(winner.path, hidden.path, owner.metadata_path if owner else None)
+
+
+def _likeness(case: Case, winner: ModuleCopy, hidden: ModuleCopy) -> Likeness:
+    result = case.result(_comparison(case, winner, hidden))
+    return result.likeness if result and result.likeness else Likeness()
+
+
+def _is_worked_on(case: Case, winner: ModuleCopy, hidden: ModuleCopy, likeness: Likeness) -> bool:
+    """A checkout that is meant to win, as against an old one that PYTHONPATH still names."""
+    if not likeness.checkout:
+        return False
+    project = case.snapshot.project
+    places = [case.snapshot.shell.cwd, *([project.folder] if project else [])]
+    is_here = any(is_within(place, likeness.checkout) for place in places)
+    return is_here or likeness.is_origin or not _is_older(winner, hidden)
+
+
+def _is_older(winner: ModuleCopy, hidden: ModuleCopy) -> bool:
+    return () < release(winner.version)[:2] < release(hidden.version)[:2]
+
+
+def _is_standard_in_use(case: Case, module: str) -> bool:
+    return module in (*case.snapshot.imported_modules, *table("python")["widely_imported"])
+
+
+def _stands_in_badly(case: Case, winner: ModuleCopy, hidden: ModuleCopy) -> bool:
+    """Whether the user's module, which is never run, must fail those who want the hidden one."""
+    likeness = _likeness(case, winner, hidden)
+    if likeness.is_alike and winner.kind == hidden.kind:
+        return bool(likeness.unbuilt)
+    owner = case.owner_of(hidden)
+    is_compiled = any(
+        code.loadable_count
+        for code in case.snapshot.native
+        if owner and code.distribution == owner.metadata_path
+    )
+    is_required = bool(case.packages.users_of(hidden.distribution or ""))
+    return winner.kind != hidden.kind or is_compiled or is_required
 
 
 def _outside_copy(case: Case, entry: PathEntry, pairs: list[Pair]) -> Suspect:
@@ -134,7 +195,8 @@ def _outside_copy(case: Case, entry: PathEntry, pairs: list[Pair]) -> Suspect:
     winner, hidden = pairs[0]
     severity = Severity.ERROR if _is_surely_wrong(case, winner, hidden) else Severity.WARNING
     usual = entry.origin == "user-site" and case.snapshot.environment.kind == "system"
-    if usual or (winner.version and winner.version == hidden.version):
+    is_same = winner.version and winner.version == hidden.version
+    if usual or (is_same and not _likeness(case, winner, hidden).unbuilt):
         severity = Severity.INFO
     name = hidden.distribution or winner.module
     fix: Fix | None
@@ -167,15 +229,18 @@ def _outside_copy(case: Case, entry: PathEntry, pairs: list[Pair]) -> Suspect:
 
 def _is_surely_wrong(case: Case, winner: ModuleCopy, hidden: ModuleCopy) -> bool:
     """For copies that are never imported, since they are the user's own code."""
-    owner = case.packages.get(winner.distribution or "")
-    if owner and case.was_imported(owner):
+    owner, is_own = case.packages.get(winner.distribution or ""), case.is_own_code(winner)
+    if owner and case.was_imported(owner) and not is_own:
         return False
     if case.entry(hidden.entry).origin == "stdlib":
+        if is_own:
+            return _is_standard_in_use(case, winner.module) or winner.module in _AT_START
         return winner.module in table("python")["widely_imported"]
-    if owner and not owner.editable:
+    if owner and not owner.editable and not is_own:
         return bool(case.packages.violations(owner.name))
-    older = () < release(winner.version)[:2] < release(hidden.version)[:2]
-    return older or (winner.kind, hidden.kind) == ("module", "package")
+    if is_own and _stands_in_badly(case, winner, hidden):
+        return True
+    return _is_older(winner, hidden) or (winner.kind, hidden.kind) == ("module", "package")
 
 
 def _unlink(case: Case, entry: PathEntry) -> Fix | None:
@@ -237,19 +302,14 @@ def other_pythons(case: Case) -> Iterator[Outcome]:
 def leftovers(case: Case) -> Iterator[Outcome]:
     for leftover in case.snapshot.leftovers:
         name = basename(leftover.path)
-        if leftover.kind == "dead-link":
-            summary, severity = f"{name} points to a checkout that is gone", Severity.WARNING
-        elif leftover.kind == "empty":
-            summary = f"{name} is not installed, but its leftover folder imports as if it were"
-            severity = Severity.INFO
-        else:
+        if leftover.kind != "empty":
             continue
         yield LEFTOVER.suspect(
             [leftover.path],
-            summary,
+            f"{name} is not installed, but its leftover folder imports as if it were",
             [Evidence("no installed distribution lists it", leftover.path)],
             Fix("Delete it.", (remove(case, (leftover.path,)),)),
-            severity=severity,
+            severity=Severity.INFO,
             explains=[f for f in case.failures if (f.wanted_from or "").partition(".")[0] == name],
         )
     for winner, hidden in _pairs(case, with_cwd=False):
@@ -282,7 +342,11 @@ def _pairs(case: Case, with_cwd: bool) -> Iterator[Pair]:
             by_module[copy.module].append(copy)
     for module, copies in by_module.items():
         unshadowable = module in preloaded and copies[0].entry == cwd
-        if len(copies) > 1 and not unshadowable and not _STRAY_NAMES.match(module):
+        if module in _AT_START:
+            is_frozen = module != "encodings" and case.interpreter.release >= (3, 11)
+            if len(copies) > 1 and not (unshadowable or is_frozen):
+                yield copies[0], copies[1]
+        elif len(copies) > 1 and not unshadowable and not _STRAY_NAMES.match(module):
             yield copies[0], copies[1]
         elif (
             module in portions

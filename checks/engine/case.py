@@ -6,10 +6,19 @@ from functools import cached_property
 from envdoctor.checks.engine.failure import Failure, read_failure
 from envdoctor.checks.engine.packages import Packages
 from envdoctor.knowledge import table
-from envdoctor.model.experiments import Experiment, Isolate, ReadImports, Result, Trial
+from envdoctor.model.checkouts import is_installed_place
+from envdoctor.model.experiments import (
+    CompareCopies,
+    Experiment,
+    Isolate,
+    ReadImports,
+    Result,
+    Trial,
+)
 from envdoctor.model.finding import Severity
 from envdoctor.model.interpreter import Interpreter, PathEntry
-from envdoctor.model.packages import Distribution, canonical
+from envdoctor.model.packages import Distribution, ModuleCopy, canonical
+from envdoctor.model.paths import basename, dirname
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.tags import supported_tags
 
@@ -36,6 +45,22 @@ class Case:
     def entry(self, path: str) -> PathEntry:
         """The sys.path entry at `path`. The working directory may be on it a second time."""
         return self._entries.get(path) or PathEntry(path, "site")
+
+    def is_own_code(self, copy: ModuleCopy) -> bool:
+        """In the working directory, or on PYTHONPATH and put there by no installer."""
+        if copy.entry == self.snapshot.shell.cwd:
+            return True
+        if self.entry(copy.entry).origin != "pythonpath" or is_installed_place(copy.entry):
+            return False
+        owner = self.owner_of(copy)
+        return owner is None or owner.editable
+
+    def owner_of(self, copy: ModuleCopy) -> Distribution | None:
+        """Not always the active distribution of that name, which may lie in another folder."""
+        wanted = (copy.distribution, copy.entry)
+        return next(
+            (d for d in self.snapshot.distributions if (d.name, d.location) == wanted), None
+        )
 
     def cured_without(self, failure: Failure) -> tuple[str, ...]:
         """The suspects of the shell without which the failed step was seen to pass."""
@@ -118,11 +143,28 @@ class Case:
 
     @cached_property
     def withheld(self) -> list[Failure]:
-        """Failures only because children are kept from the user's working directory."""
-        cwd = self.snapshot.shell.cwd
-        theirs = {copy.module for copy in self.snapshot.copies if copy.entry == cwd}
-        wanting = (failure for failure in self._all_failures if failure.missing_module in theirs)
-        return [f for f in wanting if f.provider is None or f.provider.editable]
+        """Failures only because children are kept from the user's own code."""
+        theirs = {copy.module for copy in self.snapshot.copies if self.is_own_code(copy)}
+        # For the user these come from a checkout or a copy, and for a child from the environment.
+        replaced = {
+            basename(result.experiment.hidden).partition(".")[0]
+            for result in self.snapshot.results
+            if isinstance(result.experiment, CompareCopies)
+            and result.likeness
+            and (result.likeness.checkout or result.likeness.is_alike)
+            and self.entry(dirname(result.experiment.own)).origin == "pythonpath"
+        }
+
+        def is_withheld(failure: Failure) -> bool:
+            if (failure.missing_module or "").partition(".")[0] in theirs and (
+                failure.provider is None or failure.provider.editable
+            ):
+                return True
+            modules = [failure.wanted_from or "", *(frame.module for frame in failure.frames)]
+            modules += failure.provider.modules if failure.provider else ()
+            return any(module.partition(".")[0] in replaced for module in modules)
+
+        return list(filter(is_withheld, self._all_failures))
 
     @cached_property
     def _all_failures(self) -> list[Failure]:

@@ -1,7 +1,8 @@
 """Cures that several checks offer."""
 
 from envdoctor.checks.engine.case import Case
-from envdoctor.model.actions import Install, Realign, RemovePaths, SetVariable
+from envdoctor.checks.engine.commands import _pip
+from envdoctor.model.actions import Install, Realign, RemovePaths, RunCommand, SetVariable
 from envdoctor.model.finding import Fix
 from envdoctor.model.packages import Distribution
 from envdoctor.model.paths import relative
@@ -32,6 +33,15 @@ def realign(
     other = "this Python" if provider == "python" else provider
     summary = f"Install {known_fit}." if known_fit else f"Move to a {user.name} that fits {other}."
     return Fix(summary, (Realign(user.name, provider, known_fit),))
+
+
+def install_editable(case: Case, checkout: str) -> RunCommand:
+    return installer_command(case, "install", "--force-reinstall", "--no-deps", "-e", checkout)
+
+
+def installer_command(case: Case, verb: str, *words: str) -> RunCommand:
+    """A step with pip or uv that is the user's to take, not `fix`'s."""
+    return RunCommand((*_pip(case, verb), *words))
 
 
 def leave_out(case: Case, distribution: Distribution) -> Fix | None:

@@ -74,7 +74,8 @@ def supply(stack: Stack, build: GpuBuild, absent: list[CudaLibrary]) -> Fix:
 
 def restore(stack: Stack, build: GpuBuild, library: CudaLibrary) -> Fix:
     """Replace a copy that wins and does not fit."""
-    winner, folder = library.candidates[0], dirname(library.candidates[0].path)
+    winner = library.candidates[0]
+    folder = winner.entry or dirname(winner.path)
     wheel, owner = wheel_of(library, build), stack.distribution(winner.owner or "")
     if winner.via == "LD_LIBRARY_PATH" and not stack.is_inside(winner.real_path):
         steps: list[Action] = [stack.library_path(without=[folder])]

@@ -7,10 +7,12 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from envdoctor.collect import process
 from envdoctor.collect.files import read_bytes, read_text
+from envdoctor.collect.own_code import own_folders
 from envdoctor.collect.patient import Patient, home_folder
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
@@ -81,6 +83,9 @@ class Children:
             raise DoctorError(f"cannot make a scratch folder ({error}); set TMPDIR") from None
         self._give(self.scratch)
         self._defaults = self._scratch_variables()
+        python_path = self.environ().get("PYTHONPATH", "").split(os.pathsep)
+        self._python_path = list(filter(None, python_path))
+        self._withheld = own_folders(self._python_path)
         self._probes = PROBES
         if self.owner:  # who may not be able to read root's install of envdoctor
             self._probes = shutil.copytree(PROBES, os.path.join(self.scratch, "probe"))
@@ -113,6 +118,19 @@ class Children:
             environ[name] = ",".join(filter(None, [environ.get(name), ours]))
         return environ | dict(variables or {})
 
+    def own_modules(self) -> dict[str, str]:
+        """The user's top-level modules on PYTHONPATH, which no probe imports, and their files."""
+        return {
+            module: file
+            for folder in reversed(self._withheld)
+            for module, file in folder.own.items()
+            if not self._comes_earlier(module, folder.path)
+        }
+
+    def allow_own_code(self) -> None:
+        """For a user who has asked that their code be run: probes get all of PYTHONPATH."""
+        self._withheld = []
+
     def probe(
         self,
         name: str,
@@ -131,7 +149,12 @@ class Children:
         """
         folder = self.folder()
         request_path, records_path = f"{folder}.request", f"{folder}.records"
-        envelope = {"request": request or {}, "withheld": self.patient.cwd}
+        environ = self.environ(without, variables)
+        envelope = {
+            "request": request or {},
+            "withheld": self.patient.cwd,
+            "stand_ins": self._replace_own_folders(environ),
+        }
         with open(request_path, "w", encoding="ascii") as file:
             json.dump(envelope, file)
         records: list[Record] = []
@@ -153,7 +176,7 @@ class Children:
                 [*(python or [self.patient.executable]), *flags, bootstrap, name, folder],
                 timeout=timeout,
                 idle_timeout=idle_timeout,
-                environ=self.environ(without, variables),
+                environ=environ,
                 # A pyenv or asdf shim chooses its Python by the folder; the probe leaves at once.
                 cwd=self.patient.cwd if self._is_wrapper else folder,
                 owner=self.owner,
@@ -162,6 +185,27 @@ class Children:
             )
             read_new()
         return ProbeRun(records, completed)
+
+    def _replace_own_folders(self, environ: dict[str, str]) -> dict[str, Record]:
+        """Python imports from PYTHONPATH as it starts, so an absent folder keeps each one's place.
+
+        Returns what each of those stands for, by its name.
+        """
+        entries = environ.get("PYTHONPATH", "").split(os.pathsep)
+        stand_ins: dict[str, Record] = {}
+        for number, folder in enumerate(self._withheld):
+            if folder.path in entries:
+                name = f"envdoctor-withheld-{number}"
+                stand_ins[name] = asdict(folder) | {"own": list(folder.own)}
+                place = os.path.join(self.scratch, name)
+                entries = [place if entry == folder.path else entry for entry in entries]
+                environ["PYTHONPATH"] = os.pathsep.join(entries)
+        return stand_ins
+
+    def _comes_earlier(self, module: str, entry: str) -> bool:
+        earlier = self._python_path[: self._python_path.index(entry)]
+        forms = (f"{module}.py", os.path.join(module, "__init__.py"))
+        return any(os.path.isfile(os.path.join(e, form)) for e in earlier for form in forms)
 
     def _scratch_variables(self) -> dict[str, str]:
         variables = _CONSIDERATE | NO_METADATA

@@ -11,10 +11,13 @@ from envdoctor.collect.site_modules import find_modules
 from envdoctor.collect.source_imports import unguarded_imports
 from envdoctor.collect.targets import Target, Targets
 from envdoctor.collect.trials import Trials
+from envdoctor.model.checkouts import LostCheckout
 from envdoctor.model.experiments import (
     USER_SITE,
+    CompareCopies,
     Experiment,
     FindModules,
+    FollowCheckout,
     ImportInOrder,
     ImportThoroughly,
     Isolate,
@@ -60,6 +63,23 @@ class Laboratory:
                 return Result(experiment, orders=orders)
             case FindModules(files, versions):
                 return Result(experiment, find_modules(self._environ, files, versions))
+            case FollowCheckout(path):
+                return Result(experiment, lost=self._lost_checkout(path, snapshot))
+            case CompareCopies(own, hidden, owner):
+                from envdoctor.collect.likeness import compare
+
+                item = self._inventory.at(owner) if owner else None
+                return Result(experiment, likeness=compare(own, hidden, item))
+
+    def _lost_checkout(self, path: str, snapshot: Snapshot) -> LostCheckout | None:
+        from envdoctor.collect.checkouts import lost_editable, lost_egg_link
+
+        hints = [snapshot.shell.cwd, os.path.dirname(snapshot.environment.prefix)]
+        if snapshot.project:
+            hints.insert(0, snapshot.project.folder)
+        if path.endswith(".egg-link"):
+            return lost_egg_link(path, hints)
+        return lost_editable(self._inventory.at(path), hints)
 
     def _step(self, path: str, part: str) -> Step | None:
         target = self._targets.thorough(self._inventory.at(path), [part])

@@ -77,10 +77,10 @@ class ModuleFinder:
                 path = os.path.join(entry.path, name)
                 if name.endswith(".egg-link"):
                     target = read_text(path, 4096).partition("\n")[0].strip()
-                    if not os.path.isdir(os.path.join(entry.path, target)):
+                    if not holds_code(os.path.join(entry.path, target)):
                         yield Leftover(path, "dead-link")
                 elif self._is_unowned(entry, name):
-                    if not _holds_code(path):
+                    if not holds_code(path):
                         yield Leftover(path, "empty")
                     elif os.path.exists(f"{path}/__init__.py"):
                         yield Leftover(path, "package", _version_in(path))
@@ -174,8 +174,8 @@ def _version_in(path: str) -> str | None:
     return None
 
 
-def _holds_code(folder: str, depth: int = 4) -> bool:
+def holds_code(folder: str, depth: int = 4) -> bool:
     names = list_folder(folder)
     if any(name.endswith((".py", ".so", ".pyd")) for name in names):
         return True
-    return depth > 0 and any(_holds_code(f"{folder}/{name}", depth - 1) for name in names[:50])
+    return depth > 0 and any(holds_code(f"{folder}/{name}", depth - 1) for name in names[:50])

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
 
+from envdoctor.base.redact import tail
 from envdoctor.collect.children import Children, ProbeRun, Record
 from envdoctor.collect.targets import Target
 from envdoctor.model.codec import decode
@@ -181,4 +182,4 @@ def cut_short(step: Record, run: ProbeRun) -> Trial:
 
 def _printed(run: ProbeRun) -> str:
     """The end of what the child's packages printed, without faulthandler's report."""
-    return _FAULT_REPORT.sub("", run.completed.output).strip()[-_OUTPUT_KEPT:]
+    return tail(_FAULT_REPORT.sub("", run.completed.output).strip(), _OUTPUT_KEPT)

@@ -4,6 +4,7 @@ from dataclasses import field
 from typing import Literal
 
 from envdoctor.immutable import immutable
+from envdoctor.model.checkouts import Likeness, LostCheckout
 from envdoctor.model.codec import Tagged
 from envdoctor.model.toolchain import RuntimeBuild
 
@@ -107,6 +108,24 @@ class FindModules(Tagged):
     versions: tuple[str, ...] = ()  # symbol versions that the libraries must define
 
 
+@immutable
+class FollowCheckout(Tagged):
+    """Find, by reading, whether the code that an editable install points to is there."""
+
+    tag = "follow-checkout"
+    path: str  # its metadata, or its .egg-link
+
+
+@immutable
+class CompareCopies(Tagged):
+    """Find, by reading, what the user's module has in common with the one that it hides."""
+
+    tag = "compare-copies"
+    own: str
+    hidden: str
+    distribution: str | None = None  # the metadata path of the hidden one's
+
+
 Experiment = (
     ImportThoroughly
     | Isolate
@@ -115,6 +134,8 @@ Experiment = (
     | ReadBuilds
     | ImportInOrder
     | FindModules
+    | FollowCheckout
+    | CompareCopies
 )
 
 
@@ -131,3 +152,5 @@ class Result:
     trials: tuple[Trial, ...] = ()
     builds: tuple[RuntimeBuild, ...] = ()
     orders: tuple[Trial, ...] = ()  # the order of two imports that fails, then the reverse
+    lost: LostCheckout | None = None
+    likeness: Likeness | None = None

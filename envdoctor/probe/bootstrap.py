@@ -4,7 +4,8 @@ Reads FOLDER.request, moves into FOLDER and calls `main(request, emit)` of NAME.
 record is a line of JSON in FOLDER.records, so nothing that the patient prints can spoil it.
 
 A probe's top-level imports get the real standard library, whatever PYTHONPATH holds. Inside
-`main`, imports resolve as they do for the user, except that their working directory is withheld.
+`main`, imports resolve as they do for the user, except that their own code is withheld: the
+working directory, and what no installer put on PYTHONPATH.
 """
 
 import os
@@ -46,6 +47,27 @@ def as_native(value):
     return value.encode("utf-8") if type(value).__name__ == "unicode" else value
 
 
+def load(path):
+    # type: (str) -> Dict[str, Any]
+    script = {"__name__": "envdoctor_probe", "__file__": path}  # type: Dict[str, Any]
+    with open(path, "rb") as source:
+        code = compile(source.read(), path, "exec")
+    eval(code, script)
+    return script
+
+
+def without_own_code(path, own_folders, here):
+    # type: (List[str], List[Dict[str, Any]], str) -> List[str]
+    """A folder stays, under its name on PYTHONPATH, only for the sake of its installed packages."""
+    for folder in own_folders:
+        kept = folder["path"] if folder["installed"] else None
+        real = os.path.realpath(folder["path"])
+        path = [entry for entry in path if entry == kept or os.path.realpath(entry) != real]
+        if kept:
+            load(os.path.join(here, "withholding.py"))["admit_only"](folder["installed"], kept)
+    return path
+
+
 def start(name, folder):
     # type: (str, str) -> None
     here = os.path.dirname(os.path.abspath(__file__))
@@ -57,20 +79,30 @@ def start(name, folder):
 
     with open(folder + ".request") as stream:
         envelope = as_native(json.load(stream))
-    probe = {"__name__": "envdoctor_probe", "__file__": os.path.join(here, name + ".py")}  # type: Dict[str, Any]
-    with open(probe["__file__"], "rb") as source:
-        code = compile(source.read(), probe["__file__"], "exec")
-    eval(code, probe)
+    probe = load(os.path.join(here, name + ".py"))
+
+    # The stand-ins give way to the folders that the user's own programs have in their places.
+    stand_ins, own_folders = envelope["stand_ins"], []
+    for place, entry in enumerate(users_path):
+        if os.path.basename(entry) in stand_ins:
+            own_folders.append(stand_ins[os.path.basename(entry)])
+            users_path[place] = own_folders[-1]["path"]
+    allowed = without_own_code(users_path, own_folders, here)
 
     request = envelope["request"]
-    request["startup"] = {"path": users_path, "safe_path": sys.path[:], "modules": preloaded}
+    request["startup"] = {
+        "path": users_path,
+        "safe_path": standard_library_first(allowed),
+        "modules": preloaded,
+        "own_modules": [module for each in own_folders for module in each["own"]],
+    }
     withheld = os.path.realpath(envelope["withheld"])
     installed = withheld.endswith("-packages") or os.path.exists(os.path.join(withheld, "os.py"))
     keep_alive = dict(sys.modules)  # Python 2 empties a module that nothing refers to
-    if sys.path != users_path:  # something comes before the standard library, and may hide it
+    if request["startup"]["safe_path"] != allowed:  # something may hide the standard library
         for module in set(keep_alive) - set(preloaded):
             del sys.modules[module]
-    sys.path[:] = [e for e in users_path if installed or os.path.realpath(e) != withheld]
+    sys.path[:] = [e for e in allowed if installed or os.path.realpath(e) != withheld]
     sys.argv[:] = [""]
 
     records = os.open(folder + ".records", os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))

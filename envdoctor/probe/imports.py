@@ -21,7 +21,9 @@ if MYPY:
     Emit = Callable[[Dict[str, Any]], None]
 
 MOST_FRAMES = 40
-MOST_MESSAGE = 3000
+# The doctor cuts these further, once it has redacted them.
+MOST_MESSAGE = 40000
+MOST_CODE = 20000
 DOTTED_NAME = re.compile(r"[A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*")
 ModuleType = type(sys)
 
@@ -95,10 +97,15 @@ def describe_frames(traceback):
     for frame, file, line in places:
         module = str(frame.f_globals.get("__name__", ""))
         frames.append(
-            {"file": file, "line": line, "module": module, "code": source_line(file, line)[:200]}
+            {
+                "file": file,
+                "line": line,
+                "module": module,
+                "code": source_line(file, line)[:MOST_CODE],
+            }
         )
     try:
-        frames[-1]["uses"] = defining_modules(places[-1][0], frames[-1]["code"])
+        frames[-1]["uses"] = defining_modules(places[-1][0], frames[-1]["code"][:200])
     except Exception:
         pass
     return frames
@@ -130,7 +137,7 @@ def describe_chain(error, traceback):
     while error is not None and len(chain) < 6:
         frames = describe_frames(traceback)
         if isinstance(error, SyntaxError) and error.filename:
-            code = (error.text or "").strip()[:200]
+            code = (error.text or "").strip()[:MOST_CODE]
             frames.append({"file": error.filename, "line": error.lineno or 0, "code": code})
         cause = getattr(error, "__cause__", None)
         before = cause or getattr(error, "__context__", None)

@@ -85,7 +85,8 @@ def main(request, emit):
     warnings.simplefilter("ignore")
     if IMPORTS["faulthandler"]:
         IMPORTS["faulthandler"].enable(os.dup(2), all_threads=False)
-    emit({"unfound": [name for name in request["find"] if not can_be_found(name)]})
+    own = request["startup"]["own_modules"]
+    emit({"unfound": [n for n in request["find"] if n not in own and not can_be_found(n)]})
     failed = {}  # type: Dict[str, Dict[str, Any]]
     for number, module, names, imported in request["uses"]:
         emit({"started": number})

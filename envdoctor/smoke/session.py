@@ -54,8 +54,11 @@ def run_smoke(
         rounds = Rounds(children, machine, choices, timeout, progress)
         if not choices.frameworks or DRIVER in choices.frameworks:
             rounds.test(DRIVER)
+        own = children.own_modules()
+        if own.keys() & set(choices.frameworks):
+            children.allow_own_code()
         for name, path in installed.items():
-            if _is_own_code(path) and not choices.frameworks:
+            if (path == own.get(name) or _is_own_code(path)) and not choices.frameworks:
                 why = f"{path} is your own code; to run it, pass --framework {name}"
                 rounds.note(name, "cpu", Status.SKIP, why, op="import")
             else:
@@ -99,7 +102,8 @@ def _find_frameworks(children: Children, choices: Choices, timeout: float) -> di
     if not run.records:
         why = "it hangs" if run.completed.timed_out else shorten(run.completed.output)
         raise DoctorError(f"{python} does not run ({why or 'no output'}); try `envdoctor check`")
-    found = run.records[0]["found"]
+    own = {name: file for name, file in children.own_modules().items() if os.path.isfile(file)}
+    found = run.records[0]["found"] | own
     if choices.frameworks and (absent := [name for name in wanted if not found[name]]):
         raise DoctorError(f"not installed for {python}: {listing(absent)}")
     return {name: found[name] for name in wanted if found[name]}

@@ -176,6 +176,8 @@ class Process:
             copies: dict[str, Library] = {}
             for each in self._candidates(soname, requester, inherited):
                 copy = self._shelves.describe(soname, each.path, each.via)
+                if each.via == "LD_LIBRARY_PATH":
+                    copy = replace(copy, entry=self._loader.library_path_entry(each.path))
                 copies.setdefault(copy.real_path, copy)
             library = CudaLibrary(soname, requester.path, linked, required, tuple(copies.values()))
             library = self._identified(library)
