@@ -19,6 +19,9 @@ _LABEL = r"""(?x)
         (?P<sign> => | := | ==? | :(?!:) | ,(?=\ ?b?['"]) ) [ \t]{0,40}
       | [ \t]{1,40} )
 """
+_INSIDE_A_PATH = r"""(?:(?<![^\s='"])~?/\w|PATH=)[\w./:+@-]*(?<!/:)\Z"""
+_LIST = r"""\[(['"][^\]\n]{1,4096}['"])]"""
+_COOKIE_JAR = r"""\{(['"][^}\n]{1,4096})}"""
 _ANNOTATION = r"(?:str|bytes|Optional\[str\]|str \| None) ?= ?"
 _OPENING_QUOTE = r"""(?:\n[ \t]*)?(?:Secret\w{0,9}\(|\[)?[bur]?(\\{0,3}(?:"{3}|'{3}|["'`]))"""
 _LOGIN_PAIR = r"""\w{0,30}[(\[]b?(['"])[^'"\n]{0,200}\1, ?b?(['"])(.{1,4096}?)\2[)\]]"""
@@ -55,7 +58,11 @@ def _ends_a_path(found: re.Match[str], before: str) -> bool:
     """As in `/etc/passwd: Permission denied` and `PATH=/opt/secret:/bin`."""
     if found["sign"] == "=" and re.search(r"\bhttps?://\S*\Z", before):
         return False
-    return before.endswith(("/", "\\"))
+    if before.endswith(("/", "\\")) or re.search(_INSIDE_A_PATH, before):
+        return True
+    # A folder of the examined environment may have spaces too.
+    rest = found.string[found.start() : found.start() + 200].partition("/")[0]
+    return "/" in before and is_public(before.rpartition("/")[2] + rest)
 
 
 def _value(found: re.Match[str], before: str) -> Span | None:
@@ -74,8 +81,11 @@ def _value(found: re.Match[str], before: str) -> Span | None:
         return _unless_harmless(text, *_match(r"[^\s&#'\"<>)]*", text, at))
     if annotation := re.compile(_ANNOTATION).match(text, at):
         at = annotation.end()
-    if login := re.compile(_LOGIN_PAIR).match(text, at):
-        return login.span(3) if "auth" in label.lower() or "cred" in label.lower() else None
+    if re.search("auth|cred", label.lower()) and (login := re.compile(_LOGIN_PAIR).match(text, at)):
+        return login.span(3)
+    several = _COOKIE_JAR if "cookie" in label.lower() else _LIST
+    if (items := re.compile(several).match(text, at)) and re.search("[,:]", items[1]):
+        return items.span(1)
     if re.compile(_OPENING_QUOTE).match(text, at):
         # In `prompt("Password: ", hide)` the quote closes the label's own string.
         is_closing = not found["closed"] and re.compile(r"""['"](?:[,)\]}\s]|$)""").match(text, at)
@@ -117,7 +127,9 @@ def _bare(found: re.Match[str], at: int, starts_line: bool) -> Span | None:
     if sign != "=" and (word in _PROSE or word.endswith(("error", "exception"))):
         return None
     is_package = bool(re.search(r"\w[-.]\w", label)) and is_public(label)
-    if is_package and sign == ":" and is_wordlike(word):
+    if is_package and (word[:1].isdigit() if sign == "=" else is_wordlike(word)):
+        return None
+    if found["closed"] and "." in label and word.isalpha():  # No module named 'a.auth': install it
         return None
     if not _unless_harmless(text, start, start + len(value)):
         return None

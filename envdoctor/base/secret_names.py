@@ -33,10 +33,12 @@ _ABOUT = frozenset(
 def is_secret_label(label: str) -> bool:
     """For a name in a text, as in `api_key: X`. Its last word decides."""
     *before, last = _words(label) or [""]
+    if before and last in ("value", "base", "string", "str"):  # secret_key_base, token_value
+        *before, last = before
     previous = before[-1] if before else ""
     if previous in _HARMLESS_BEFORE or label in ("PWD", "PASS"):
         return False
-    if last == "key":
+    if last in ("key", "keys"):
         return previous in _KINDS_OF_KEY or (bool(before) and label.isupper())
     if label.isupper() and "_" in label and is_secret_name(label):
         return True

@@ -37,6 +37,10 @@ _SHAPES = (
                    r"((?:(?!['\"`](?!\w))\S){1,512})"),
     ((" -p",), r"\b(?:(?:sshpass|(?:docker|podman|registry) login\b[^\n]{0,200}?) -p ?"
                r"|twine upload\b[^\n]{0,200}? -p |mysql\b[^\n]{0,200}? -p)(?!\"?\$)(\S{1,512})"),
+    (("wandb login",), r"\bwandb login (?:--\w{1,20} ){0,3}([\w-]{32,200})"),
+    # Most keys are a mapping's, so only one that looks random counts.
+    (("key", "Key", "KEY"), r"\b(?i:key)['\"]? ?[:=] ?['\"]?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])"
+                            r"([A-Za-z\d]{16}[\w+/=-]{0,512})"),
     (("earer ",), r"\b[Bb]earer (?![a-z]{1,19}\b(?![\w.~+/=-]*\d))([\w.~+/=-]{8,8192})"),
     (("PRIVATE KEY",), rf"-----BEGIN [A-Z ]{{0,30}}PRIVATE KEY(?: BLOCK)?-----({_BASE64_LINES})"),
     (("hf_", "gh", "npm_"), r"(?<![A-Za-z\d])((?:hf|gh[pousr]|npm)_[A-Za-z\d]{20,400})"),

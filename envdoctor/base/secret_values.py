@@ -16,7 +16,10 @@ from envdoctor.base.secret_names import is_secret_name
 Span = tuple[int, int]
 
 SHORTEST_SECRET = 6  # hiding shorter values would blank ordinary words and numbers
-VERSION = r"v?\d{1,8}(?:\.(?:\d{1,14}|\*)){1,6}(?:\.?(?:a|b|rc|post|dev)\d{0,14}){0,3}(?:\+[\w.]+)?"
+VERSION = (
+    r"v?(?:\d!)?\d{1,8}(?:\.(?:\d{1,14}|\*)){1,6}"
+    r"(?:\.?(?:a|b|rc|post|dev)\d{0,14}){0,3}(?:\+[\w.]+)?"
+)
 _WORD = r"(?:[A-Za-z][a-z]{0,19}(?:\d{1,2}[a-z]{0,8})?|\d{1,8})"
 _WORDS = rf"{_WORD}(?:[-_.]{_WORD}){{0,5}}"
 _PATH = r"(?:~|\.{1,2}|[A-Za-z]:)?(?:[/\\][a-z_.][\w.-]{0,60}){2,30}|[~.]/[\w./-]+"

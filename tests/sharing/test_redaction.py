@@ -16,6 +16,7 @@ from patients import write
 from envdoctor.base import secret_values
 from envdoctor.base.redact import excerpt, redact, redact_data
 from envdoctor.collect import process
+from envdoctor.collect.trials import _OUTPUT_KEPT
 from envdoctor.explain.reading import transcript_of
 from envdoctor.text import shorten
 
@@ -39,6 +40,8 @@ LABELLED = [
     *("\n  L: two words S\n", 'L = """S"""', "if L == 'S':"),
 ]
 OTHER_FORMS = [
+    *("secret_key_base: S", "api_keys = ['S', 'S']", "cookies={'sid': 'S'}", '"key": "S"'),
+    *("wandb login SS", "/a/b?token=S", "/bin/run token=S"),
     *("Authorization: Bearer S", "authorization: Basic S", "Authorization: S", "sent Bearer S"),
     *("{'Authorization': 'token S'}", 'Authorization: Digest username="a", response="S"'),
     *("Proxy-Authorization: Basic S", "Cookie: a=b; sid=S", "Set-Cookie: sid=S; Path=/"),
@@ -67,6 +70,7 @@ NAMES = [
     *("sk-video", "flask-jwt", "docker-credentials", "secret", "browser-cookie3", "asttokens"),
 ]
 DATA = [
+    *("PYTHONPATH=N:lib", "/opt/x+N:/opt/B", "No module named 'a.N': install it"),
     *("N==V", "N>=V,<9", "N~=V", "N=V", "N=V=py311_0", "N[cli]==V", "N == V", "N V", "N: V"),
     *('N = "^V"', '"N": "V"', "N==V; python_version < '3.12'", "conda-forge::N=V", "N-V.dist-info"),
     *("python -m pip install --user 'N==V' N nvidia-cudnn-cu12==V", "N @ file:///a/N@2/b"),
@@ -251,3 +255,22 @@ def test_a_snapshot_gives_the_verdict_and_the_commands_of_the_live_check(lab):
     shown = lab.doctor("check").stdout
     assert "***" not in shown + json.dumps(live)
     assert all(need in shown for need in needs)
+
+
+def test_the_names_and_folders_of_the_environment_stay():
+    secret_values.declare_public(["pytest-password", "my token=a"])
+    for text in ("pytest-password=2024", "pytest-password: broken", "/srv/my token=a/bin/python"):
+        assert redact(text) == text
+
+
+def test_a_secret_where_a_probe_cuts_is_hidden(lab):
+    chance = random.Random(9)
+    secrets = [new_secret(chance) for _ in range(4)]
+    message = f"{'a' * 1480} https://a:{secrets[0]}@h {'b ' * 900}token: {secrets[1]} {'c' * 1489}"
+    code = f"print('Cookie: a={secrets[2]}', 'd' * {_OUTPUT_KEPT - 12}, flush=True)\n"
+    code += f"raise OSError({message!r})"
+    lab.add("long", "1.0", {"long.py": code})
+    lab.add("wide", "1.0", {"wide.py": f"1 / 0, '{'e' * 170} https://a:{secrets[3]}@h'"})
+    snapshot = lab.doctor("snapshot").stdout
+    assert "OSError" in snapshot and "https://***" in snapshot
+    assert not [secret for secret in secrets if shows(snapshot, secret)]
