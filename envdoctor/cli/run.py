@@ -31,7 +31,7 @@ def run(
         require_writable(report)
     outcome = run_program(command, trace=not no_trace)
     try:
-        tell(outcome, explain_outcome(outcome), report)
+        tell(outcome, explain_outcome(outcome, command), report)
     except Exception as error:  # the status stays the program's
         with contextlib.suppress(OSError):
             print_error(f"could not explain how the program ended: {error!r}")

@@ -25,7 +25,8 @@ def undo(
         bool,
         typer.Option(
             "--force",
-            help="Even if files have changed since. With --prune: even irreplaceable ones.",
+            help="Even if files have changed since, or packages installed since would break."
+            " With --prune: even irreplaceable ones.",
         ),
     ] = False,
     show: Annotated[bool, typer.Option("--list", help="Only list the repairs on record.")] = False,
@@ -36,25 +37,27 @@ def undo(
     as_json: options.Json = False,
 ) -> None:
     """Take back the last repair, byte for byte and with no network."""
-    from envdoctor.collect.patient import locate
     from envdoctor.repair import history
     from envdoctor.report.output import print_json
-    from envdoctor.report.repair import Conversation, print_undo, undo_fields
+    from envdoctor.report.undo import UndoConversation, print_undo, undo_fields
 
     if show + prune + (steps > 1) > 1:
         raise DoctorError("give only one of --steps, --list and --prune")
     if keep and not prune:
         raise DoctorError("--keep goes with --prune")
-    patient = locate(python)
-    with Conversation(as_json, yes) as talk:
+    patient = options.choose(python)
+    subject = options.subject(patient)
+    with UndoConversation(as_json, yes, subject, force) as talk:
         if show:
             report = history.list_repairs(patient)
         elif prune:
-            report = history.prune(patient, keep, force, talk.may_prune)
+            report = history.prune(patient, keep, force, talk.may_forget)
         else:
-            report = history.undo(patient, steps, force, talk.may_undo)
+            report = history.undo(patient, steps, force, talk.may_take_back, talk.progress)
     if as_json:
-        print_json({**undo_fields(report), "findings": history.errors_after(patient, report)})
+        print_json(
+            {**undo_fields(report, subject), "findings": history.errors_after(patient, report)}
+        )
     else:
-        print_undo(talk.screen, report)
+        print_undo(talk.screen, report, subject)
     raise typer.Exit(1 if report.outcome == "declined" else 0)

@@ -105,7 +105,21 @@ class FixReport:
 
 
 @immutable
+class Breakage:
+    """A package that was installed since a repair, and does not work without it."""
+
+    name: str
+    version: str
+    why: str
+    certain: bool = True  # False where it could not be tried
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}: {self.why}"
+
+
+@immutable
 class UndoReport:
-    outcome: Literal["nothing-to-do", "declined", "undone", "pruned", "listed"]
+    outcome: Literal["nothing-to-do", "planned", "declined", "undone", "pruned", "listed"]
     repairs: tuple[PastRepair, ...] = ()
     notes: tuple[str, ...] = ()
+    breaks: tuple[Breakage, ...] = ()

@@ -47,8 +47,19 @@ class Clone:
         self.outward = Relocation([self.root], original.prefix)
         mirror = os.path.join(workspace, "outside")
         self._links = outside.Links(self._source, self.root, mirror, self._covers)
+        self._backups: dict[str, str] = {}  # for a file that is not the original's, its tree
         self._layers: list[_Layer] = []
         self._current: Manifest = {}  # the clone with its layers, and nothing else
+
+    def rewind(self, before: tree.Wanted, saved: str) -> None:
+        """Have `create` make the environment as it was before a repair, from its backup."""
+        for path, entry in before.items():
+            if entry is None:
+                self._origin.pop(path, None)
+            elif entry.kind != "file" or os.path.lexists(f"{saved}/{path}"):
+                self._origin[path], self._backups[path] = entry, saved
+        gone = {path for path, entry in before.items() if not tree.is_folder(entry)}
+        self._origin = {p: e for p, e in self._origin.items() if gone.isdisjoint(tree.parents(p))}
 
     def create(self, reflinks: bool) -> None:
         """`reflinks` says whether copies in the workspace take no room."""
@@ -59,6 +70,8 @@ class Clone:
             tree.give(self.root, owner.user, owner.group)
         files = [path for path, entry in wanted.items() if entry.kind == "file"]
         tree.write(self.root, {p: e for p, e in wanted.items() if e.kind != "file"}, self._bring)
+        for folder in {os.path.dirname(path) for path in files} - wanted.keys():
+            os.makedirs(f"{self.root}/{folder}", exist_ok=True)  # deleted since a backup was made
         tree.in_parallel(lambda path: self._bring(path, f"{self.root}/{path}"), files)
         self._links.copy()
         self._current = tree.scan(self.root)
@@ -140,7 +153,7 @@ class Clone:
         """`path` as it was before the open layer, and the tree that still has its contents."""
         if layer := self._layer_of(path):
             return layer.folder, layer.entries[path]
-        return self._source, self._origin.get(path)
+        return self._backups.get(path, self._source), self._origin.get(path)
 
     def bring_back(self, path: str, place: str) -> None:
         """Put at `place` the file that `path` was before the open layer."""
@@ -201,7 +214,7 @@ class Clone:
         root, entry = self.sealed(path)
         assert entry is not None
         tree.copy_or_blank(f"{root}/{path}", destination)
-        if root == self._source and self._may_name_prefix(path, entry):
+        if not self._layer_of(path) and self._may_name_prefix(path, entry):
             with contextlib.suppress(PermissionError):
                 self._move_in(path, destination)
 

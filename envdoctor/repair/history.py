@@ -11,8 +11,9 @@ from envdoctor.collect.files import read_text
 from envdoctor.collect.patient import Patient
 from envdoctor.errors import DoctorError
 from envdoctor.model.finding import Finding, Severity
-from envdoctor.model.repair import PastRepair, UndoReport
+from envdoctor.model.repair import Breakage, PastRepair, UndoReport
 from envdoctor.repair import transaction
+from envdoctor.repair.breakage import foresee
 from envdoctor.repair.guards import behind_shim
 from envdoctor.repair.journal import Attempt, Journal, Stage
 from envdoctor.repair.workspace import clear_up
@@ -22,7 +23,7 @@ KEPT_REPAIRS = 10
 KEPT_BYTES = 10 * 10**9  # of one environment's saved files, beyond its newest repair's
 KEPT_DAYS = 30  # from its oldest repair, for an environment that has been deleted
 
-Confirm = Callable[[Sequence[PastRepair]], bool]
+Confirm = Callable[[UndoReport], bool]
 
 
 def list_repairs(patient: Patient) -> UndoReport:
@@ -43,21 +44,30 @@ def errors_after(patient: Patient, report: UndoReport) -> tuple[Finding, ...]:
         return ()
 
 
-def undo(patient: Patient, steps: int, force: bool, confirm: Confirm) -> UndoReport:
-    """Take back the newest `steps` attempts. It runs nothing, and needs no network."""
+def undo(
+    patient: Patient,
+    steps: int,
+    force: bool,
+    confirm: Confirm,
+    progress: Callable[[str], None] = lambda text: None,
+) -> UndoReport:
+    """Take back the newest `steps` attempts. It runs no installer, and needs no network."""
     with _held(patient) as journal:
         attempts = journal.attempts()[::-1]
         if not attempts:
             return UndoReport("nothing-to-do")
         if steps > len(attempts):
-            raise DoctorError(f"there is only {count(len(attempts), 'repair')} to take back")
+            raise DoctorError(
+                f"{journal.prefix} has only {count(len(attempts), 'repair')} to take back"
+            )
         chosen = attempts[:steps]
         repairs, notes = tuple(map(_described, chosen)), []
         changing = [each for each in chosen if each.stage is not Stage.PLANNING]
+        breaks = tuple(foresee(patient, changing, progress)) if changing else ()
         if changing and not force:
-            _require_untouched(changing[0], 0)
-        if changing and not confirm(repairs):
-            return UndoReport("declined", repairs)
+            _require_untouched(changing[0], 0, breaks)
+        if changing and not confirm(UndoReport("planned", repairs, breaks=breaks)):
+            return UndoReport("declined", repairs, breaks=breaks)
         for done, attempt in enumerate(chosen):
             if attempt in changing:
                 if not force and attempt is not changing[0]:
@@ -69,7 +79,7 @@ def undo(patient: Patient, steps: int, force: bool, confirm: Confirm) -> UndoRep
             attempt.forget()
         if not changing and attempts[steps:]:
             notes.append("To take back the repair before it, run `envdoctor undo` again.")
-        return UndoReport("undone", repairs, tuple(notes))
+        return UndoReport("undone", repairs, tuple(notes), breaks)
 
 
 def prune(patient: Patient, keep: int, force: bool, confirm: Confirm) -> UndoReport:
@@ -84,7 +94,7 @@ def prune(patient: Patient, keep: int, force: bool, confirm: Confirm) -> UndoRep
             if each not in chosen
         ]
         repairs = tuple(map(_described, chosen))
-        if chosen and not confirm(repairs):
+        if chosen and not confirm(UndoReport("planned", repairs)):
             return UndoReport("declined", repairs)
         for attempt in chosen:
             attempt.forget()
@@ -147,18 +157,24 @@ def _is_expendable(attempt: Attempt) -> bool:
     return past.state == "changed-nothing" or (past.state == "applied" and replaceable)
 
 
-def _require_untouched(attempt: Attempt, done: int) -> None:
+def _require_untouched(attempt: Attempt, done: int, breaks: Sequence[Breakage] = ()) -> None:
     so_far = (
         f"{count(done, 'later repair')} went back, and no more" if done else "Nothing was changed"
+    )
+    also = (
+        f". It would break what was installed since: {'; '.join(map(str, breaks))}"
+        if breaks
+        else ""
     )
     if foreign := transaction.conflicts(attempt):
         names = listing((os.path.join(attempt.journal.prefix, path) for path in foreign), 3)
         raise DoctorError(
             f"since repair {attempt.number}, something else has changed {names}. {so_far}."
-            " --force restores the old files all the same, and keeps a copy of these"
+            f" --force restores the old files all the same, and keeps a copy of these{also}"
         )
     if lost := transaction.spoiled(attempt):
         raise DoctorError(
-            f"the saved copy of {listing(lost, 3)} in {attempt.saved} has been changed or lost."
-            f" {so_far}. --force restores what there is"
+            f"the saved copy of {listing(lost, 3)} of {attempt.journal.prefix}, in {attempt.saved},"
+            " has been changed or lost."
+            f" {so_far}. --force restores what there is{also}"
         )

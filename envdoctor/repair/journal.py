@@ -69,6 +69,11 @@ class Attempt:
         is_there = self.journal.owns_beside() and os.path.isdir(beside)
         return beside if is_there else os.path.join(self.folder, "saved")
 
+    @property
+    def began_writing(self) -> float:
+        """When its plan was journalled, as a file's time."""
+        return os.stat(os.path.join(self.folder, "changes.json")).st_mtime
+
     def choose_saved(self) -> str:
         """Save beside the environment if the state folder would need copies, and that can be."""
         journal = self.journal

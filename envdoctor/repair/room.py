@@ -22,6 +22,10 @@ _ROW = re.compile(
 )
 
 
+class NoRoom(DoctorError):
+    """On a disk, or in a quota."""
+
+
 @immutable
 class Quota:
     """What is left of it. None is for no limit."""
@@ -45,7 +49,7 @@ def require_room(
     else:
         return
     advice = f". {SCRATCH_VARIABLE}=FOLDER moves caches, copies and backups to another disk"
-    raise DoctorError(
+    raise NoRoom(
         f"not enough {what} for {purpose}: it takes about {left} in {folder}. Nothing was changed"
         + advice * (not environ.get(SCRATCH_VARIABLE))
     )

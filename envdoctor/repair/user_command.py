@@ -6,6 +6,7 @@ import shutil
 import sys
 
 from envdoctor.collect import process
+from envdoctor.collect.activation import activation_files, reactivated
 from envdoctor.collect.patient import Patient
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
@@ -50,7 +51,9 @@ class UserCommand:
             return word if twin == path else twin
 
         text = _WORD.sub(moved, clone.inward.text(self.text))
-        done = self._run(text, clone.patient, owner)
+        # With the activation scripts that the cure has installed.
+        patient = reactivated(clone.patient, activation_files(clone.original.prefix))
+        done = self._run(text, patient, owner)
         clone.tidy()  # what it wrote is no part of a cure, and must not help its next run to pass
         return done
 

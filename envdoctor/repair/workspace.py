@@ -2,11 +2,19 @@
 
 import contextlib
 import os
+import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
-from envdoctor.repair import tree
-from envdoctor.repair.journal import Journal
+from envdoctor.collect.patient import Patient
+from envdoctor.errors import DoctorError
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.repair import records, tree
+from envdoctor.repair.clone import Clone
+from envdoctor.repair.journal import Attempt, Journal
+from envdoctor.repair.room import NoRoom
+from envdoctor.repair.state import SCRATCH_VARIABLE, scratch_folder
 from envdoctor.repair.tools import end_survivors
 
 
@@ -29,7 +37,62 @@ def _in_scratch(journal: Journal) -> list[str]:
 def remove_workspaces(journal: Journal) -> None:
     for workspace in [*_workspaces(journal)[: 1 + journal.owns_beside()], *_in_scratch(journal)]:
         tree.remove(workspace)
+    for workspace in _in_scratch(journal):
+        with contextlib.suppress(OSError):  # it may hold backups
+            os.rmdir(os.path.dirname(workspace))
     journal.sweep()
+
+
+def make_clone(
+    journal: Journal,
+    patient: Patient,
+    snapshot: Snapshot,
+    owner: tuple[int, int] | None,
+    without: Sequence[Attempt] = (),
+) -> Clone:
+    """In a new workspace, and as it would be `without` those repairs, newest first."""
+
+    def make_for(home: Journal) -> Clone:
+        workspace, reflinks = make_workspace(home, owner)
+        clone = Clone(patient, workspace, _parts(journal.prefix, snapshot))
+        for attempt in without:
+            clone.rewind(attempt.changes().before, attempt.saved)
+        clone.create(reflinks)
+        return clone
+
+    try:
+        return make_for(journal)
+    except NoRoom as error:
+        temporary = tempfile.gettempdir()
+        if scratch_folder(journal.environ) or not _runs_programs(temporary):
+            raise
+        remove_workspaces(journal)
+        try:  # only the copy goes there: a backup must outlast a restart
+            return make_for(
+                Journal(journal.prefix, {**journal.environ, SCRATCH_VARIABLE: temporary})
+            )
+        except DoctorError:
+            raise error from None
+
+
+def _runs_programs(folder: str) -> bool:
+    if sys.platform != "linux":
+        return True
+    return not os.statvfs(folder).f_flag & os.ST_NOEXEC
+
+
+def _parts(prefix: str, snapshot: Snapshot) -> list[str]:
+    """What to clone: a system's prefix, and conda's base, hold much that is not Python's."""
+    python, names = snapshot.interpreter, os.listdir(prefix)
+    if snapshot.environment.kind == "conda" and "pkgs" in names:
+        return [name for name in names if name not in ("pkgs", "envs", "conda-bld")]
+    if snapshot.environment.kind != "system" or python is None or python.is_windows:
+        return [""]
+    places = [python.executable, python.real_executable, python.stdlib, python.include]
+    places += [python.scripts, *python.site_packages]
+    places += [entry.path for entry in python.path if entry.origin in ("site", "stdlib")]
+    places += [f"{prefix}/lib/{n}" for n in tree.View(prefix).names("lib") if "libpython" in n]
+    return [part for place in places if (part := records.inside(prefix, place))]
 
 
 def make_workspace(journal: Journal, owner: tuple[int, int] | None) -> tuple[str, bool]:

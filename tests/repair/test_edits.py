@@ -1,7 +1,9 @@
 """A user's edits to a package are kept through a cure, or named before they are lost."""
 
+import sys
+
 import pytest
-from patients import write
+from patients import find_python, write
 
 BUNDLE = "first root\nsecond root\n"
 FILES = {
@@ -127,3 +129,17 @@ def test_a_new_package_does_not_overwrite_an_edit_in_another(clinic, tool):
     write(tool / "limits.json", '{"most": 9}')
     assert the_change(clinic)["kept"] == ["tool/limits.json"]
     assert (tool / "limits.json").read_text() == '{"most": 9}'
+
+
+@pytest.mark.xfail(reason="operations._carry_over does not call edits.carry_to_site yet")
+def test_edits_follow_a_venv_to_another_release_of_python(clinic, lab, tool):
+    other = find_python("3.13" if sys.version_info[:2] != (3, 13) else "3.12")
+    write(tool / "cacert.pem", "our root\n")
+    (lab.prefix / "bin/python").unlink()
+    (lab.prefix / "bin/python").symlink_to(lab.root / "gone/bin/python3")
+    write(lab.prefix / "pyvenv.cfg", "home = /gone\nversion = {}.{}.0\n".format(*sys.version_info))
+    (lab.home / "python3").symlink_to(other)
+    lab.variables["PATH"] = f"{lab.prefix}/bin:{lab.home}"
+    lab.variables["PYENV_ROOT"] = lab.variables["UV_PYTHON_INSTALL_DIR"] = lab.root / "none"
+    assert clinic.changes()[1:] == ["reinstall tool 1.0"]
+    assert (lab.site / "tool/cacert.pem").read_text() == "our root\n"

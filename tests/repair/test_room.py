@@ -1,10 +1,15 @@
 """Quotas, and a scratch folder for what is large."""
 
 import sys
+import tempfile
+from types import SimpleNamespace
 
 import pytest
 from patients import DOCTOR, write
 
+from envdoctor.collect.patient import Patient
+from envdoctor.repair import room, workspace
+from envdoctor.repair.journal import Journal
 from envdoctor.repair.room import Quota, parse_quota
 
 HEAD = "Disk quotas for user ada (uid 1000):\nFilesystem blocks quota limit grace files ...\n"
@@ -43,3 +48,21 @@ def test_a_full_quota_stops_a_repair_and_a_scratch_folder_lets_it_through(clinic
     clinic.undo()
     assert clinic.state() == original
     assert not list(scratch.glob("envdoctor-*/*"))
+
+
+def test_a_copy_that_does_not_fit_at_home_is_made_in_the_temporary_folder(tmp_path, monkeypatch):
+    home, temporary = tmp_path / "home", tmp_path / "tmp"
+    write(tmp_path / "env/pkg/mod.py", "x = 1")
+    temporary.mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(temporary))
+    monkeypatch.setattr(
+        room, "read_quota", lambda place, _: Quota(0 if str(home) in place else None)
+    )
+    patient = Patient(f"{tmp_path}/env/bin/python", {"HOME": str(home)}, str(tmp_path))
+    journal = Journal(patient.prefix, patient.environ)
+    snapshot = SimpleNamespace(interpreter=None, environment=SimpleNamespace(kind="venv"))
+    with journal.locked():
+        workspace.make_clone(journal, patient, snapshot, None)
+        assert [path.read_text() for path in temporary.rglob("mod.py")] == ["x = 1"]
+        workspace.remove_workspaces(journal)
+    assert not list(temporary.iterdir())

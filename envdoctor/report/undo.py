@@ -1,0 +1,114 @@
+"""What `undo` shows and asks."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from envdoctor.model.hints import Subject
+from envdoctor.model.repair import PastRepair, UndoReport
+from envdoctor.report.repair import Conversation, megabytes
+from envdoctor.report.screen import Screen
+from envdoctor.text import count, listing
+
+_NO_CHANGE = "was interrupted or failed, and left no change"
+
+
+class UndoConversation(Conversation):
+    def __init__(self, as_json: bool, yes: bool, subject: Subject, force: bool) -> None:
+        super().__init__(as_json, yes, subject)
+        self._force = force
+
+    def may_take_back(self, plan: UndoReport) -> bool:
+        """`--yes` was given before anyone knew what would break, so it is no consent to that."""
+        self._pause()
+        self.screen.line((f"To take back in {self.subject.prefix}:", "bold"))
+        print_repairs(self.screen, plan.repairs)
+        these = "this" if len(plan.repairs) == 1 else "these"
+        question = f"Take back {these} in {self.subject.prefix}"
+        if not plan.breaks:
+            return self._agrees(f"{question}?")
+        self.screen.line()
+        would = "would" if all(each.certain for each in plan.breaks) else "may"
+        self.screen.paragraph(
+            f"That {would} break what was installed since:", "! ", "bold", "yellow"
+        )
+        for each in plan.breaks:
+            self.screen.paragraph(self.subject.say(str(each)), "     ")
+        if self._force or self.can_ask:
+            return self._agrees(f"{question}, and break {listing(b.name for b in plan.breaks)}?")
+        steps = f" --steps {len(plan.repairs)}" if len(plan.repairs) > 1 else ""
+        advice = f"To take it back all the same: `envdoctor undo{steps} --yes --force`"
+        self.screen.line()
+        self.screen.paragraph(self.subject.say(advice))
+        return False
+
+    def may_forget(self, plan: UndoReport) -> bool:
+        self.screen.line((f"To drop from the history of {self.subject.prefix}:", "bold"))
+        print_repairs(self.screen, plan.repairs)
+        return self._agrees(
+            f"Delete the saved files of {self.subject.prefix}?"
+            " `undo` can then no longer take these back."
+        )
+
+
+def undo_fields(report: UndoReport, subject: Subject) -> dict[str, Any]:
+    report = subject.aim(report)
+    records = (each.record for each in report.repairs if each.record)
+    return {
+        "python": subject.python,
+        "outcome": report.outcome,
+        "actions": [step for record in records for step in record.steps],
+        "repairs": report.repairs,
+        "breaks": report.breaks,
+        "notes": report.notes,
+    }
+
+
+def print_repairs(screen: Screen, repairs: Sequence[PastRepair]) -> None:
+    for repair in repairs:
+        if repair.state == "changed-nothing" or repair.record is None:
+            what = "its record is damaged" if repair.state != "changed-nothing" else _NO_CHANGE
+            screen.paragraph(what, f"{repair.number:>3}  ")
+            continue
+        record = repair.record
+        marks = [_local_time(record.time), f"{megabytes(record.saved_bytes)} saved"]
+        marks += ["interrupted"] * (repair.state == "interrupted")
+        marks += ["never pruned on its own"] * record.irreplaceable
+        screen.line(f"{repair.number:>3}  ", (" · ".join(marks), "bold"))
+        screen.paragraph(listing(map(str, record.changes), 8), "     ")
+
+
+def print_undo(screen: Screen, report: UndoReport, subject: Subject) -> None:
+    report, prefix = subject.aim(report), subject.prefix
+    changed = [each for each in report.repairs if each.state != "changed-nothing"]
+    if report.outcome == "nothing-to-do":
+        screen.paragraph(f"No repair of {prefix} is on record.")
+    elif report.outcome == "listed":
+        screen.paragraph(f"Repairs of {prefix}:")
+        print_repairs(screen, report.repairs)
+    elif report.outcome == "declined":
+        screen.paragraph(f"Nothing was changed in {prefix}.")
+    elif report.outcome == "pruned":
+        screen.paragraph(
+            f"Dropped {count(len(report.repairs), 'repair')} from the history of {prefix}."
+        )
+    elif changed:
+        done = f"Took back {count(len(changed), 'repair')} of {prefix}: the files are as they were."
+        screen.paragraph(done, "✓ ", "bold", "green")
+    else:
+        screen.paragraph(
+            f"The last repair of {prefix} {_NO_CHANGE}, so there is nothing to restore."
+        )
+    broken = listing(each.name for each in report.breaks if each.certain)
+    if report.outcome == "undone" and broken:
+        text = f"That broke {broken}. `envdoctor fix` looks for a cure that suits all."
+        screen.paragraph(subject.say(text), "! ", "bold", "yellow")
+    for note in report.notes:
+        screen.paragraph(note)
+
+
+def _local_time(moment: str) -> str:
+    try:
+        return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M")
+    except ValueError:
+        return moment
