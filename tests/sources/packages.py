@@ -16,6 +16,7 @@ from patients import build_wheel
 PYTHON = Path(sys._base_executable).resolve()
 PYTHON_VERSION = "{}.{}".format(*sys.version_info)
 SITE = f"lib/python{PYTHON_VERSION}/site-packages"
+PIP_SCRIPT = '#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n'
 
 
 def labcore(mark):
@@ -74,6 +75,12 @@ def pip_files():
     return files
 
 
+def pip_wheel(folder):
+    """For a script that needs a newer pip than a new environment has."""
+    files = {path: data for path, data in pip_files().items() if path.startswith("pip/")}
+    return build_wheel(folder, "pip", importlib.metadata.version("pip"), files)
+
+
 def conda_package(name, version, files, depends=(), build="0"):
     """The record for a channel's repodata.json, and the archive."""
     paths = [{"_path": path, **_describe(content)} for path, content in files.items()]
@@ -127,6 +134,7 @@ def conda_basics():
     """
     python[f"{SITE}/README.txt"] = "Packages go here.\n"
     pip = {f"{SITE}/{path}": data for path, data in pip_files().items()}
+    pip["bin/pip"] = PIP_SCRIPT
     return [
         conda_package("python", platform.python_version(), python, build="0_cpython"),
         conda_package("pip", importlib.metadata.version("pip"), pip, ["python"]),

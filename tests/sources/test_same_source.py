@@ -7,6 +7,7 @@ the private package. Then each trial has envdoctor install that package. Run one
 """
 
 import base64
+import contextlib
 import json
 import re
 import shlex
@@ -31,15 +32,27 @@ class Oracle:
 
 
 @pytest.fixture(scope="module")
-def world(request, tmp_path_factory):
-    """Lasts for as long as the next test is of the same shape."""
-    with World(request.param, tmp_path_factory.mktemp("world")) as made:
-        made.build()
-        yield made
+def prepare(tmp_path_factory):
+    """Gives a shape's world and oracle, which last for as long as the next test is of that shape.
+
+    With a parametrized fixture, pytest would sort the tests by trial and build each world anew.
+    """
+    latest = {}
+    with contextlib.ExitStack() as cleanup:
+
+        def prepared(shape):
+            if shape.name not in latest:
+                latest.clear()
+                cleanup.close()
+                world = cleanup.enter_context(World(shape, tmp_path_factory.mktemp("world")))
+                world.build()
+                latest[shape.name] = world, ask_manager(world)
+            return latest[shape.name]
+
+        yield prepared
 
 
-@pytest.fixture(scope="module")
-def oracle(world):
+def ask_manager(world):
     shape = world.shape
     done = world.shell(world.fill(shape.install), cwd=world.project)
     mark = world.mark(world.prefix)
@@ -198,15 +211,16 @@ CASES = [
 ]
 
 
-@pytest.mark.parametrize(("world", "trial"), CASES, indirect=["world"], scope="module")
-def test_same_source(world, oracle, trial):
+@pytest.mark.parametrize(("shape", "trial"), CASES)
+def test_same_source(prepare, shape, trial):
+    world, oracle = prepare(shape)
     world.restore()
     prefix, status = TRIALS[trial](world)
     traffic, faults = world.traffic(), []
 
     mark = world.mark(prefix)
     if mark != oracle.mark:
-        faults.append(f"installed {mark!r}, where {world.shape.tool} takes {oracle.mark!r}")
+        faults.append(f"installed {mark!r}, where {shape.tool} takes {oracle.mark!r}")
     elif (status == 0) != (mark is not None):
         faults.append(f"exit status {status}, with {mark!r} installed")
     if re.search(r'^  File ".*/envdoctor/.*", line', world.transcript, re.MULTILINE):

@@ -79,8 +79,10 @@ class World(contextlib.ExitStack):
             self._make_repository()
         self._write_files()
         self._clear_scratch()
-        if self.shape.tool not in CONDA_TOOLS:
-            self._make_venv()
+        if self.shape.tool == "uv":
+            subprocess.run([find_uv_bin(), "-q", "venv", "-p", PYTHON, self.prefix], check=True)
+        elif self.shape.tool not in CONDA_TOOLS:
+            _make_venv(self.prefix)
         if self.shape.lock:
             locked = self.shell(self.fill(self.shape.lock), cwd=self.project)
             assert locked.returncode == 0, self.transcript
@@ -181,11 +183,9 @@ class World(contextlib.ExitStack):
         if self.shape.tool == "pixi":  # a script of `setup` makes conda environments with it
             programs["micromamba"] = _program("micromamba")
         folder = self.root / "programs"
-        subprocess.run([PYTHON, "-m", "venv", "--without-pip", folder], check=True)
-        commands = {name: f'"{path}"' for name, path in programs.items()}
-        commands["pip"] = commands["pip3"] = f'"{folder}/bin/python" -m pip'
-        for name, command in commands.items():
-            write(folder / "bin" / name, f'#!/bin/sh\nexec {command} "$@"\n').chmod(0o755)
+        _make_venv(folder)
+        for name, path in programs.items():
+            write(folder / "bin" / name, f'#!/bin/sh\nexec "{path}" "$@"\n').chmod(0o755)
 
     def _start_hosts(self):
         options = dict(self.shape.private_host)
@@ -199,6 +199,7 @@ class World(contextlib.ExitStack):
         self.proxy = self.enter_context(Proxy(note, remote=self.private))
         self.values |= {"public": self.public.address, "private": self.private.address}
         for host in (self.public, self.private):
+            host.publish(packages.pip_wheel(host.folder))
             for wheel in packages.dependent_wheels(host.folder):
                 # Only the public host has labkit, so that some shapes need both.
                 if host is self.public or wheel.name.startswith("labapp"):
@@ -244,21 +245,6 @@ class World(contextlib.ExitStack):
             for name, text in packages.labcore_tree("1.0", "tree").items():
                 write(self.path(self.shape.tree) / name, text)
 
-    def _make_venv(self):
-        if self.shape.tool == "uv":
-            subprocess.run([find_uv_bin(), "-q", "venv", "-p", PYTHON, self.prefix], check=True)
-            return
-        subprocess.run([PYTHON, "-m", "venv", "--without-pip", self.prefix], check=True)
-        # A copy with its bytecode takes a tenth of the time that installing does.
-        shutil.copytree(
-            Path(importlib.util.find_spec("pip").origin).parent, self.prefix / SITE / "pip"
-        )
-        for name, data in packages.pip_files().items():
-            if not name.startswith("pip/"):
-                write(self.prefix / SITE / name, data)
-        script = f'#!/bin/sh\nexec "{self.prefix}/bin/python" -m pip "$@"\n'
-        write(self.prefix / "bin/pip", script).chmod(0o755)
-
     def _make_repository(self):
         """labcore 1.0 under pkg/, marked "git first" at <commit> and v1, then "git second"."""
         repository = self.root / "labcore.git"
@@ -292,6 +278,17 @@ class World(contextlib.ExitStack):
         """
         subprocess.run(["sh", "-ec", script], cwd=self.root, check=True, capture_output=True)
         return self.root / "host.pem"
+
+
+def _make_venv(prefix):
+    """With a copy of pip and its bytecode, which is much quicker than installing it."""
+    subprocess.run([PYTHON, "-m", "venv", "--without-pip", prefix], check=True)
+    shutil.copytree(Path(importlib.util.find_spec("pip").origin).parent, prefix / SITE / "pip")
+    for name, data in packages.pip_files().items():
+        if not name.startswith("pip/"):
+            write(prefix / SITE / name, data)
+    for name in ("pip", "pip3"):
+        write(prefix / "bin" / name, packages.PIP_SCRIPT).chmod(0o755)
 
 
 def _program(name):
