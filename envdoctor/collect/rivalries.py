@@ -10,11 +10,13 @@ from dataclasses import dataclass, field
 from itertools import permutations
 
 from envdoctor.collect.elf import Elf
+from envdoctor.collect.files import read_bytes
 from envdoctor.collect.integrity import SAMPLE
 from envdoctor.collect.loader import Candidate, Closure
 from envdoctor.model.native import Library, Rivalry
 from envdoctor.model.packages import Distribution
 
+_START_COMPARED = 1 << 18
 _MOST_FILES = 4  # for one soname
 _MOST_USERS = 2  # of each file that are paired
 _MOST_READ = 40  # users of a file whose symbols are compared
@@ -46,9 +48,9 @@ class Rivalries:
         for soname, files in self._uses.items():
             if len(files) < 2:
                 continue
-            copies: dict[int, tuple[Elf, dict[str, _Use]]] = {}
-            for elf, uses in files.items():  # two of one name and one size are the same build
-                copies.setdefault(os.path.getsize(elf.path), (elf, {}))[1].update(uses)
+            copies: dict[tuple[int, bytes], tuple[Elf, dict[str, _Use]]] = {}
+            for elf, uses in files.items():
+                copies.setdefault(_build_of(elf), (elf, {}))[1].update(uses)
             for taken, own in permutations(list(copies.values())[:_MOST_FILES], 2):
                 yield from self._pairs(soname, taken, own, describe)
 
@@ -90,6 +92,11 @@ class Rivalries:
         owner = describe(soname, next(iter(uses.values())).found).owner
         keys = [key for key in uses if key not in others or self._users[key].name == owner]
         return sorted(keys, key=lambda k: (self._users[k].name != owner, self._users[k].code_bytes))
+
+
+def _build_of(elf: Elf) -> tuple[int, bytes]:
+    """Padding gives many builds one size. Their ids and symbols are at the start."""
+    return os.path.getsize(elf.path), read_bytes(elf.path, _START_COMPARED)
 
 
 def _lacking(soname: str, use: _Use, own: Elf, taken: Elf) -> tuple[tuple[str, ...], Elf]:

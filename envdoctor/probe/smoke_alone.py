@@ -5,6 +5,7 @@ import signal
 import sys
 
 from .smoke_runner import open_backend, run_devices
+from .smoke_sharing import hide_busy_cards
 
 MYPY = False
 if MYPY:
@@ -21,6 +22,12 @@ def run_alone(requests, variables):
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.getcwd()]
     for name, value in variables.items():
         os.environ.setdefault(name, value)
+    hidden, any_left = hide_busy_cards()
+    for reason in hidden:
+        _say("skip  " + reason)
+    if hidden and not any_left and any(request.get("need_gpu") for request in requests):
+        _say("smoke test NOT RUN: every GPU is taken; run it again when one is free")
+        return 1
     run = _run_in_child if hasattr(os, "fork") else _run_here
     failed = [request["framework"] for request in requests if not run(request)]
     _say("smoke test FAILED: " + ", ".join(failed) if failed else "smoke test passed")

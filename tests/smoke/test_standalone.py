@@ -5,7 +5,7 @@ import subprocess
 from collections import Counter
 
 import pytest
-from patients import find_python
+from patients import find_python, write
 from smoking import hide_real_gpus, lend_numpy
 
 from envdoctor.smoke.frameworks import FRAMEWORKS
@@ -77,3 +77,26 @@ def test_on_a_tpu_machine_the_cpu_is_not_enough(lab):
     script = standalone_script(["numpy"], require_gpu=False, on_tpu=True)
     done = lab.run(lab.python, "-", input=script.replace("'need_tpu': False", "'need_tpu': True"))
     assert done.returncode == 1 and "numpy ran nothing on a TPU" in done.stdout
+
+
+BUSY_CARDS = """#!/bin/sh
+case $1 in
+--query-gpu=*) printf '%s\\n' '0, GPU-a0, 300, Default' '1, GPU-b1, 9000, Exclusive_Process' \\
+  '2, GPU-c2, [N/A], Default' '3, GPU-d3, 9000, Exclusive_Process' '4, GPU-e4, 9000, Prohibited';;
+*) printf '%s\\n' 'GPU-b1, python train, now' 'GPU-d3, nvidia-cuda-mps-server';;
+esac
+"""
+
+
+@pytest.mark.parametrize(
+    ("mask", "seen"), [(None, "GPU-c2,GPU-d3"), ("3,0,GPU-b", "3"), ("2", "2"), ("0,1", None)]
+)
+def test_cards_that_are_taken_are_hidden(lab, mask, seen):
+    write(lab.prefix / "bin/nvidia-smi", BUSY_CARDS).chmod(0o755)
+    telling = "import os\nraise RuntimeError('sees <%s>' % os.environ['CUDA_VISIBLE_DEVICES'])"
+    lab.add("cupy", "1", {"cupy/__init__.py": telling})
+    if mask:
+        lab.variables["CUDA_VISIBLE_DEVICES"] = mask
+    done = run(lab, ["cupy"], require_gpu=True)
+    assert done.returncode == 1
+    assert (f"sees <{seen}>" if seen else "every GPU is taken") in done.stdout

@@ -58,3 +58,12 @@ def test_a_part_that_no_import_loads_is_a_warning(lab):
     (warning,) = [f for f in findings(report, "warning") if f["id"] == "native.import-order"]
     assert report["status"] == 0
     assert warning["evidence"][0]["text"].startswith("import wheat._fast; import rye._fast")
+
+
+def test_two_builds_of_one_size_are_told_apart(lab):
+    add_user(lab, "wheat", OLD, "grind()")
+    add_user(lab, "rye", OLD.replace("1", "2"), "if (grind() != 2) abort()")
+    assert (
+        len({(lab.site / name / "libmill.so.1").stat().st_size for name in ("wheat", "rye")}) == 1
+    )
+    assert the_error(check(lab))["subjects"] == ["libmill.so.1", "wheat", "rye"]
