@@ -46,6 +46,8 @@ def examine_model(
     with Children(patient) as children:
         if release((python := require_interpreter(children)).version) < (3, 6):
             raise DoctorError(f"a model is examined with Python 3.6 or later, not {python.version}")
+        if request["allow_code"]:
+            children.allow_own_code()
         run = children.probe(
             "tpu",
             request,
