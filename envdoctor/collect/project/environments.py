@@ -40,9 +40,8 @@ def own_environments(folder: str, environ: Mapping[str, str]) -> OwnEnvironments
     for each in _search_path(folder, environ):
         root = places.uv_workspace(each) or each
         is_marked = _is_project(root, environ)
-        # A plain `venv` above a project is a neighbour's. uv itself takes a `.venv` from there.
-        names = (".venv",) if is_inside_project and not is_marked else _USUAL_NAMES
-        if found := _fitting(root, environ, None if is_marked else names):
+        names = None if is_marked else _names_in(root, each == folder, is_inside_project)
+        if found := _fitting(root, environ, names):
             return OwnEnvironments(root, found)
         searched.append(root)
         if poetry_makes_none(root, environ):
@@ -74,6 +73,16 @@ def project_of(prefix: str, folder: str, environ: Mapping[str, str]) -> str | No
         if wanted in map(os.path.realpath, prefixes):
             return root
     return None
+
+
+def _names_in(folder: str, is_start: bool, is_above_project: bool) -> tuple[str, ...]:
+    """Those under which an environment counts in a folder that has no project's files."""
+    if is_above_project:  # a plain `venv` there is a neighbour's; uv itself takes a `.venv`
+        return (".venv",)
+    has_code = any(
+        name == "src" or name.endswith((".py", ".ipynb")) for name in list_folder(folder)
+    )
+    return _USUAL_NAMES if is_start or has_code else (".venv", "venv")
 
 
 def _recorded_projects(prefix: str) -> Iterator[str]:

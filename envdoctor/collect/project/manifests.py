@@ -66,7 +66,9 @@ def strings(data: Any, *keys: str) -> list[str]:
 def yaml_scalar(text: str, key: str) -> str | None:
     """A top-level string of a YAML file. Examining has no YAML parser, as on a fleet's host."""
     plain = r"""("[^"\n]*"|'[^'\n]*'|[^\s#'"][^\n]*?)"""
-    found = re.search(rf"""^["']?{key}["']?[ \t]*:(?:\s*[ \t]){plain}(?:[ \t]+#.*)?$""", text, re.M)
+    found = re.search(
+        rf"""^["']?{key}["']?[ \t]*:(?:\s*[ \t]){plain}(?:[ \t]+#.*|[ \t]*)$""", text, re.M
+    )
     word = found[1].strip() if found else ""
     if word in ("null", "~") or "\0" in word:
         return None
