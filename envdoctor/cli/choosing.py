@@ -2,12 +2,15 @@
 
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from envdoctor.collect.project.places import Place
 from envdoctor.report.screen import Screen
 
+if TYPE_CHECKING:
+    from envdoctor.collect.project.places import Place
 
-def ask(root: str, places: Sequence[Place]) -> Place | None:
+
+def ask(root: str, places: Sequence["Place"]) -> "Place | None":
     """None where there is no terminal to ask on, or the user chooses none."""
     if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
         return None

@@ -3,25 +3,27 @@
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import envdoctor
 from envdoctor.collect.host import shell_name
 from envdoctor.collect.patient import (
     Patient,
     active_environments,
-    is_conda,
     locate,
     unactivated,
     working_directory,
 )
-from envdoctor.collect.project.environments import Lack, OwnEnvironments, own_environments
-from envdoctor.collect.project.places import Place, pixi_manifest
 from envdoctor.errors import DoctorError
 from envdoctor.launch import shell_environ
 from envdoctor.model import shells
 
+if TYPE_CHECKING:  # a named or active environment is not to pay for these imports
+    from envdoctor.collect.project.environments import Lack, OwnEnvironments
+    from envdoctor.collect.project.places import Place
+
 # Takes the project's folder and its environments; gives the user's choice, or None.
-Ask = Callable[[str, Sequence[Place]], Place | None]
+Ask = Callable[[str, Sequence["Place"]], "Place | None"]
 
 _OWN_COMMANDS = {
     "uv.lock": "uv sync",
@@ -56,14 +58,15 @@ def project_python(project: str | None, ask: Ask | None, environ: Mapping[str, s
     """The project's own environment, as `--python` would name it. None where the shell's counts."""
     if is_activated(environ):
         return None
+    from envdoctor.collect.committed import distrust
+    from envdoctor.collect.project.environments import own_environments
+
     own = own_environments(project or working_directory(), environ)
     if own is None or _is_the_doctors(own):
         return None
     if own.lack:
         raise _lacking(own.root, own.lack, shell_name(environ))
     place = own.found[0] if len(own.found) == 1 else _chosen(own, ask, shell_name(environ))
-    from envdoctor.collect.committed import distrust
-
     patient = unactivated(place.prefix, environ)
     if why := distrust(patient):
         raise DoctorError(
@@ -79,7 +82,7 @@ def is_activated(environ: Mapping[str, str]) -> bool:
     return bool(active) and not _is_base(active[0], environ)
 
 
-def _leads_to(kernel: Place, environ: Mapping[str, str]) -> bool:
+def _leads_to(kernel: "Place", environ: Mapping[str, str]) -> bool:
     """By its name a kernel brings its variables, unless a folder or a command has that name."""
     try:
         return unactivated(kernel.source, environ).prefix == kernel.prefix
@@ -89,21 +92,21 @@ def _leads_to(kernel: Place, environ: Mapping[str, str]) -> bool:
 
 def _is_base(prefix: str, environ: Mapping[str, str]) -> bool:
     """Most shells activate conda's base by themselves, so it shows no intent."""
-    if prefix != environ.get("CONDA_PREFIX") or not is_conda(prefix):
+    if prefix != environ.get("CONDA_PREFIX"):
         return False
     is_root = os.path.isdir(os.path.join(prefix, "condabin"))
     is_root = is_root or prefix == environ.get("MAMBA_ROOT_PREFIX")
     return is_root or environ.get("CONDA_DEFAULT_ENV") == "base"
 
 
-def _is_the_doctors(own: OwnEnvironments) -> bool:
+def _is_the_doctors(own: "OwnEnvironments") -> bool:
     """In envdoctor's checkout, the venv that doctor.py made is nobody's patient."""
     checkout = os.path.dirname(os.path.dirname(os.path.realpath(envdoctor.__file__)))
     prefixes = [os.path.realpath(place.prefix) for place in own.found]
     return os.path.realpath(own.root) == checkout and prefixes == [os.path.realpath(sys.prefix)]
 
 
-def _chosen(own: OwnEnvironments, ask: Ask | None, shell: str) -> Place:
+def _chosen(own: "OwnEnvironments", ask: Ask | None, shell: str) -> "Place":
     if ask and (place := ask(own.root, own.found)):
         return place
     label = "the kernel " if own.kernel else ""
@@ -115,11 +118,11 @@ def _chosen(own: OwnEnvironments, ask: Ask | None, shell: str) -> Place:
     raise DoctorError("\n".join([head, *lines]))
 
 
-def _lacking(root: str, lack: Lack, shell: str) -> NoEnvironment:
+def _lacking(root: str, lack: "Lack", shell: str) -> NoEnvironment:
     name = os.path.basename(lack.reason)
     words = ["envdoctor", "setup", "-r", lack.needs, "--prefix", lack.prefix]
     own = _OWN_COMMANDS.get(name)
-    if lack.reason == pixi_manifest(root):
+    if name in ("pixi.toml", "pyproject.toml"):
         own = "pixi install"
         words += ["--manager", "conda"]
     elif name.lower().endswith((".yml", ".yaml")):

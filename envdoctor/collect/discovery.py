@@ -11,6 +11,7 @@ from envdoctor.collect.committed import distrust
 from envdoctor.collect.environment import collect_environment
 from envdoctor.collect.files import list_folder
 from envdoctor.collect.patient import Patient, conda_environments, unactivated
+from envdoctor.collect.project.environments import own_environments
 from envdoctor.errors import DoctorError
 from envdoctor.model.finding import Skipped
 from envdoctor.model.interpreter import Kernel
@@ -67,6 +68,10 @@ def discover(shell: Patient) -> Discovery:
     for folder, kind in _search([*filter(None, shelves), shell.cwd, home], found.skipped):
         if os.path.realpath(folder) != os.path.realpath(sys.prefix):
             add(folder, kind)
+    own = own_environments(shell.cwd, environ)
+    for place in own.found if own else ():
+        if os.path.realpath(place.prefix) != os.path.realpath(sys.prefix):
+            add(place.prefix, "this project")
     kernels = {
         k.path: k
         for patient, _ in list(known.values())

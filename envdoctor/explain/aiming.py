@@ -11,23 +11,23 @@ from envdoctor.collect.environment import site_folders
 from envdoctor.collect.files import read_text
 from envdoctor.collect.host import script_interpreter, shell_name
 from envdoctor.collect.kernels import CONDAS, python_started_by
-from envdoctor.collect.patient import Patient, is_conda, on_path, unactivated
+from envdoctor.collect.patient import Patient, is_conda, is_environment, on_path, unactivated
 from envdoctor.errors import DoctorError
 from envdoctor.model import shells
 from envdoctor.model.explain import Explanation
 from envdoctor.model.hints import Subject
 
-_PIP, _CONDA = "python -m pip ", "conda install "
+_PIP, _CONDA, _VENV = "python -m pip ", "conda install ", "python3 -m venv "
 # Their own Python is not the one that they start.
 _LAUNCHERS = (*CONDAS, "poetry", "pipenv", "pdm", "hatch")
 
 
 def aimed_at(explanation: Explanation, patient: Patient) -> Explanation:
     shell = shell_name(patient.environ)
-    causes = (
-        replace(cause, commands=tuple(_aimed(each, patient, shell) for each in cause.commands))
-        for cause in explanation.causes
-    )
+    causes = []
+    for cause in explanation.causes:
+        commands = (_aimed(each, patient, shell) for each in cause.commands)
+        causes.append(replace(cause, commands=tuple(filter(None, commands))))
     subject = Subject(patient.executable, patient.prefix, shell)
     return subject.aim(replace(explanation, causes=tuple(causes)))
 
@@ -82,21 +82,36 @@ def _python_of(command: Sequence[str], environ: Mapping[str, str]) -> Patient | 
 def _without_installs(explanation: Explanation, note: str, *instead: str) -> Explanation:
     causes = []
     for cause in explanation.causes:
-        kept = [each for each in cause.commands if not each.startswith((_PIP, _CONDA))]
+        kept = [each for each in cause.commands if not each.startswith((_PIP, _CONDA, _VENV))]
         if len(kept) < len(cause.commands):
             cause = replace(cause, advice=f"{cause.advice} {note}", commands=(*instead, *kept))
         causes.append(cause)
     return replace(explanation, causes=tuple(causes))
 
 
-def _aimed(command: str, patient: Patient, shell: str) -> str:
+def _aimed(command: str, patient: Patient, shell: str) -> str | None:
+    """None for a command that has no meaning for this environment."""
     if command.startswith(_PIP):
         verb, *rest = shlex.split(command.removeprefix(_PIP))
         return shells.join([*_pip(patient, verb), *rest], shell)
-    if command.startswith(_CONDA) and is_conda(patient.prefix):
+    if command.startswith(_VENV) and is_environment(patient.prefix):
+        return _activation(patient.prefix, shell)
+    # One that an examination gave names its prefix already.
+    if command.startswith(_CONDA) and not command.startswith(f"{_CONDA}-p "):
+        if not is_conda(patient.prefix):
+            return None
         rest = shlex.split(command.removeprefix(_CONDA))
         return shells.join(["conda", "install", "-p", patient.prefix, *rest], shell)
     return command
+
+
+def _activation(prefix: str, shell: str) -> str:
+    if is_conda(prefix):
+        return shells.join(["conda", "activate", prefix], shell)
+    if shell in shells.WINDOWS_SHELLS:
+        return shells.join([os.path.join(prefix, "Scripts", "activate")], shell)
+    suffix = {"fish": ".fish", "csh": ".csh", "tcsh": ".csh"}.get(shell, "")
+    return shells.join(["source" if suffix else ".", f"{prefix}/bin/activate{suffix}"], shell)
 
 
 def _pip(patient: Patient, verb: str) -> list[str]:

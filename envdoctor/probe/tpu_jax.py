@@ -261,7 +261,7 @@ def _described_chip(jax, request, emit):
         if not os.environ.get("TPU_LIBRARY_PATH"):
             __import__("libtpu")
     except ImportError:
-        emit({"no_compiler": "libtpu is not installed; `pip install 'jax[tpu]'` adds it"})
+        emit({"no_compiler": "libtpu is not installed; it comes with jax[tpu]"})
         return None
     try:
         from jax.experimental import topologies

@@ -86,7 +86,7 @@ def _jobs(rounds: Rounds, toolchain: Toolchain) -> Iterator[Job]:
         if toolchain.ninja:
             yield job("torch", "cpp-extension")
         else:
-            skip("torch", "cpp-extension", "it takes ninja: pip install ninja")
+            skip("torch", "cpp-extension", "it takes ninja, which this environment lacks")
     if home and (home.nvcc or home.found_by in HOME_VARIABLES):
         through_torch = is_cuda_build and toolchain.ninja
         yield job(*("torch", "cuda-extension") if through_torch else ("nvcc", "cuda-kernel"), gpu)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from envdoctor.collect.files import list_folder, read_text
-from envdoctor.collect.patient import conda_folders_named, conda_shelves, home_folder
+from envdoctor.collect.patient import conda_folders_named, conda_shelves, home_folder, on_path
 from envdoctor.collect.project.manifests import (
     path_from,
     read_toml,
@@ -194,4 +194,8 @@ def _shelf_to_use(environ: Mapping[str, str]) -> str:
     for shelf in conda_shelves(environ):
         if os.access(shelf if os.path.isdir(shelf) else os.path.dirname(shelf), os.W_OK):
             return shelf
-    return os.path.join(home_folder(environ), ".conda", "envs")
+    home = home_folder(environ)
+    if any(on_path("micromamba", environ)) and not any(on_path("conda", environ)):
+        root = environ.get("MAMBA_ROOT_PREFIX") or os.path.join(home, ".local", "share", "mamba")
+        return os.path.join(root, "envs")
+    return os.path.join(home, ".conda", "envs")

@@ -8,21 +8,21 @@ from typing import Any
 
 from envdoctor.collect.files import list_folder
 from envdoctor.collect.patient import home_folder
-from envdoctor.collect.project.manifests import path_from, read_toml, value
+from envdoctor.collect.project.manifests import path_from, read_toml, table, value
 from envdoctor.collect.project.places import Place, short_hash, truth
 
 
 def poetry_places(folder: str, environ: Mapping[str, str]) -> list[Place]:
     """One for each Python that has one, unless `poetry env use` has chosen."""
-    project = read_toml(os.path.join(folder, "pyproject.toml"))
-    if not project:
+    path = os.path.join(folder, "pyproject.toml")
+    if not os.path.isfile(path):
         return []
     settings = _Settings(folder, environ)
     inside = os.path.join(folder, ".venv")
-    is_poetrys = value(project, "tool", "poetry") is not None or _is_locked(folder)
+    is_poetrys = _is_locked(folder) or "poetry" in table(read_toml(path, "poetry"), "tool")
     if os.path.isdir(inside) and truth(settings.get("virtualenvs", "in-project")) is not False:
         return [Place(inside, "Poetry", True)] if is_poetrys else []
-    shelf, stem = settings.shelf(), _stem(project, folder)
+    shelf, stem = settings.shelf(), _stem(read_toml(path), folder)
     names = [name for name in list_folder(shelf) if name.startswith(f"{stem}-py")]
     minor = value(read_toml(os.path.join(shelf, "envs.toml")), stem, "minor")
     if (chosen := f"{stem}-py{minor}") in names:
