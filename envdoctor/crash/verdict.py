@@ -65,7 +65,7 @@ def signal_name(status: int) -> str | None:
     return names.get(-status, f"signal {-status}") if status < 0 else None
 
 
-def explain_outcome(outcome: Outcome, command: Sequence[str] = ("",)) -> Failure | None:
+def explain_outcome(outcome: Outcome, command: Sequence[str]) -> Failure | None:
     """None for a program that succeeded, never started, or was stopped on purpose."""
     failure = _failure(outcome)
     if failure is None:

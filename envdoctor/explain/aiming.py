@@ -15,7 +15,7 @@ from envdoctor.collect.patient import Patient, is_conda, is_environment, on_path
 from envdoctor.errors import DoctorError
 from envdoctor.model import shells
 from envdoctor.model.explain import Explanation
-from envdoctor.model.hints import Subject
+from envdoctor.model.hints import Subject, aimed_argv
 
 _PIP, _CONDA, _VENV = "python -m pip ", "conda install ", "python3 -m venv "
 # Their own Python is not the one that they start.
@@ -91,6 +91,8 @@ def _without_installs(explanation: Explanation, note: str, *instead: str) -> Exp
 
 def _aimed(command: str, patient: Patient, shell: str) -> str | None:
     """None for a command that has no meaning for this environment."""
+    if command.startswith("envdoctor ") and " --python " not in command:
+        return shells.join(aimed_argv(shlex.split(command), patient.executable), shell)
     if command.startswith(_PIP):
         verb, *rest = shlex.split(command.removeprefix(_PIP))
         return shells.join([*_pip(patient, verb), *rest], shell)

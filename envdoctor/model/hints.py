@@ -29,7 +29,7 @@ class Subject:
     shell: str = "sh"
 
     def say(self, text: str) -> str:
-        return aimed(text, self.python, self.shell) if self.python else text
+        return aimed(text, self.python, self.shell)
 
     def aim(self, result: T) -> T:
         """A result, with the commands in all its prose aimed."""

@@ -1,21 +1,18 @@
-"""What `fix` and `undo` show and ask."""
+"""What `fix` shows and asks."""
 
 import contextlib
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import datetime
 from typing import Any
 
 from envdoctor.model.finding import Finding
 from envdoctor.model.hints import Subject
-from envdoctor.model.repair import Change, FixReport, PastRepair, UndoReport
+from envdoctor.model.repair import Change, FixReport
 from envdoctor.report.screen import Progress, Screen, live_progress
-from envdoctor.text import count, listing
+from envdoctor.text import listing
 
 _MOST_REJECTIONS = 6
-_UNNAMED = Subject("", "this environment")
-_NO_CHANGE = "was interrupted or failed, and left no change"
 _ENDINGS = {
     "nothing-to-do": "Nothing to fix in {}.",
     "no-cure": "Nothing was changed in {}.",
@@ -34,7 +31,7 @@ def megabytes(size: int) -> str:
 class Conversation(contextlib.ExitStack):
     """A progress line that makes way for questions. With --json, all goes to standard error."""
 
-    def __init__(self, as_json: bool, yes: bool, subject: Subject = _UNNAMED) -> None:
+    def __init__(self, as_json: bool, yes: bool, subject: Subject) -> None:
         super().__init__()
         self.subject = subject
         self.screen = Screen(sys.stderr if as_json else sys.stdout)
@@ -64,18 +61,6 @@ class Conversation(contextlib.ExitStack):
         question = f"Apply this to {self.subject.prefix}? `envdoctor undo` can take it back."
         return self._agrees(self.subject.say(question))
 
-    def may_undo(self, repairs: Sequence[PastRepair]) -> bool:
-        print_repairs(self.screen, repairs)
-        these = "this" if len(repairs) == 1 else "these"
-        return self._agrees(f"Take back {these} in {self.subject.prefix}?")
-
-    def may_prune(self, repairs: Sequence[PastRepair]) -> bool:
-        print_repairs(self.screen, repairs)
-        return self._agrees(
-            f"Delete the saved files of {self.subject.prefix}?"
-            " `undo` can then no longer take these back."
-        )
-
     def _agrees(self, question: str) -> bool:
         self.screen.line()
         self.screen.stream.flush()
@@ -104,18 +89,6 @@ def fix_fields(report: FixReport, subject: Subject) -> dict[str, Any]:
         "notes": report.notes,
         "commands": report.commands,
         "smoke": report.smoke.results if report.smoke else (),
-    }
-
-
-def undo_fields(report: UndoReport, subject: Subject = _UNNAMED) -> dict[str, Any]:
-    report = subject.aim(report)
-    records = (each.record for each in report.repairs if each.record)
-    return {
-        "python": subject.python,
-        "outcome": report.outcome,
-        "actions": [step for record in records for step in record.steps],
-        "repairs": report.repairs,
-        "notes": report.notes,
     }
 
 
@@ -179,45 +152,6 @@ def print_fix(
     _print_ending(screen, report, subject)
 
 
-def print_repairs(screen: Screen, repairs: Sequence[PastRepair]) -> None:
-    for repair in repairs:
-        if repair.state == "changed-nothing" or repair.record is None:
-            what = "its record is damaged" if repair.state != "changed-nothing" else _NO_CHANGE
-            screen.paragraph(what, f"{repair.number:>3}  ")
-            continue
-        record = repair.record
-        marks = [_local_time(record.time), f"{megabytes(record.saved_bytes)} saved"]
-        marks += ["interrupted"] * (repair.state == "interrupted")
-        marks += ["never pruned on its own"] * record.irreplaceable
-        screen.line(f"{repair.number:>3}  ", (" · ".join(marks), "bold"))
-        screen.paragraph(listing(map(str, record.changes), 8), "     ")
-
-
-def print_undo(screen: Screen, report: UndoReport, subject: Subject = _UNNAMED) -> None:
-    report, prefix = subject.aim(report), subject.prefix
-    changed = [each for each in report.repairs if each.state != "changed-nothing"]
-    if report.outcome == "nothing-to-do":
-        screen.paragraph(f"No repair of {prefix} is on record.")
-    elif report.outcome == "listed":
-        screen.paragraph(f"Repairs of {prefix}:")
-        print_repairs(screen, report.repairs)
-    elif report.outcome == "declined":
-        screen.paragraph(f"Nothing was changed in {prefix}.")
-    elif report.outcome == "pruned":
-        screen.paragraph(
-            f"Dropped {count(len(report.repairs), 'repair')} from the history of {prefix}."
-        )
-    elif changed:
-        done = f"Took back {count(len(changed), 'repair')} of {prefix}: the files are as they were."
-        screen.paragraph(done, "✓ ", "bold", "green")
-    else:
-        screen.paragraph(
-            f"The last repair of {prefix} {_NO_CHANGE}, so there is nothing to restore."
-        )
-    for note in report.notes:
-        screen.paragraph(note)
-
-
 def _print_ending(screen: Screen, report: FixReport, subject: Subject) -> None:
     if report.outcome != "applied":
         screen.paragraph(_ENDINGS[report.outcome].format(subject.prefix), style="bold")
@@ -262,10 +196,3 @@ def _download(changes: Sequence[Change]) -> str:
     if known:
         size = f"{'at least ' * (None in sizes)}{megabytes(known)}"
     return f"Download: {size}. It was fetched for the rehearsal, and is not fetched again."
-
-
-def _local_time(moment: str) -> str:
-    try:
-        return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M")
-    except ValueError:
-        return moment

@@ -65,6 +65,8 @@ def test_explain_installs_into_the_project_or_nowhere(desk):
     assert [command.split()[:2] for command in commands()] == [["envdoctor", "setup"]]
     own = desk.venv(".venv")
     assert commands()[0].startswith(f"uv pip install --python {own}/bin/python ")
+    unknown = desk.doctor("explain", input=MISSING.replace("yaml", "zz")).stdout
+    assert f"envdoctor which zz --python {own}/bin/python" in unknown
     refused = "error: externally-managed-environment\n"
     assert f". {own}/bin/activate" in desk.doctor("explain", input=refused).stdout
     desk.venv("venv")
