@@ -12,7 +12,7 @@ from envdoctor.checks.engine.suspects import Kind, Layer
 from envdoctor.knowledge import table
 from envdoctor.model.actions import PROJECT, Install, Realign
 from envdoctor.model.finding import Evidence, Fix, Severity, Skipped
-from envdoctor.model.packages import Damage, Distribution
+from envdoctor.model.packages import Damage, Distribution, canonical
 from envdoctor.model.project import Gap, Need, Project
 from envdoctor.model.requirements import release, satisfies
 from envdoctor.text import count, listing, shorten
@@ -72,17 +72,21 @@ def requirements(case: Case, optional: bool = False) -> Iterator[tuple[Need, Req
             yield need, wanted
 
 
+def is_met(need: Need, wanted: Requirement, version: str) -> bool:
+    return any(satisfies(version, each) for each in need.alternatives or [str(wanted.specifier)])
+
+
 def absent_requirements(case: Case) -> list[str]:
-    """As they can be installed. One that names a URL is left to the user."""
+    """As they can be installed."""
     absent = {n.name: w for n, w in requirements(case) if not case.packages.get(n.name)}
-    return [_plain(wanted) for wanted in absent.values() if not wanted.url]
+    return [_plain(wanted) for wanted in absent.values()]
 
 
 def supplier(case: Case, module: str) -> str | None:
     """A requirement that gives this module: declared, named by a package, or in a table."""
     for need, wanted in (*requirements(case), *requirements(case, optional=True)):
         if provides(need.name, module) and "'conda'" not in need.text.replace('"', "'"):
-            return None if wanted.url else _plain(wanted)
+            return _plain(wanted)
     if removed := table("python")["removed_modules"].get(module.partition(".")[0]):
         return str(removed["supplied_by"]) if "supplied_by" in removed else None
     if name := known_distribution(module):
@@ -90,6 +94,15 @@ def supplier(case: Case, module: str) -> str | None:
         return name + (dropped["last_with_it"] if dropped else "")
     named = (name for each in case.packages.active for name in case.packages.may_use(each))
     return min((name for name in named if provides(name, module)), default=None)
+
+
+def _conda_supplier(case: Case, module: str) -> str | None:
+    """In a conda environment, the package that the project declares for this module."""
+    if case.snapshot.environment.kind != "conda":
+        return None
+    names = (known_distribution(module), canonical(module.partition(".")[0]))
+    declared = (need for need, _ in requirements(case, optional=True) if need.conda)
+    return next((need.conda for need in declared if need.name in names), None)
 
 
 def _plain(wanted: Requirement) -> str:
@@ -108,7 +121,9 @@ def missing_imports(case: Case) -> Iterator[Outcome]:
         wanted = supplier(case, use.dotted)
         name = Requirement(wanted).name.lower() if wanted else None
         severity = _weight_of_absence(case, gaps[0])
-        if wanted:
+        if spec := _conda_supplier(case, use.dotted):
+            fix = Fix(f"Install {spec}.", (Install((spec,), conda=True),))
+        elif wanted:
             fix = Fix(f"Install {wanted}.", (Install((wanted,)),))
         elif (declared := absent_requirements(case)) and severity is Severity.ERROR:
             fix = Fix("Install what the project declares.", (Install(tuple(declared)),))
@@ -152,8 +167,8 @@ def dropped_names(case: Case) -> Iterator[Outcome]:
         names = list(dict.fromkeys(gap.wanted for gap in gaps))
         known = [table("dropped_names")["names"].get(each) for each in names]
         bounds = dict.fromkeys(each["last_with_it"] for each in known if each)
-        declared = [str(w.specifier) for need, w in requirements(case) if need.name == name]
-        unmet = [text for text in declared if not satisfies(provider.version, text)]
+        declared = ((need, w) for need, w in requirements(case) if need.name == name)
+        unmet = [str(w.specifier) for need, w in declared if not is_met(need, w, provider.version)]
         limits = ",".join(unmet[:1] or sorted(bounds, key=lambda bound: release(bound[1:]))[:1])
         fit = f"{name}{limits}" if limits else None
         advice = f"Install {fit}" if fit else f"Move to a {name} that has {listing(names, 2)}"
@@ -197,7 +212,7 @@ def unmet_requirements(case: Case) -> Iterator[Outcome]:
         return
     for need, wanted in requirements(case):
         present = case.packages.get(need.name)
-        if present and satisfies(present.version, str(wanted.specifier)):
+        if present and is_met(need, wanted, present.version):
             continue
         if not present and any(provides(need.name, gap.use.dotted) for gap in project.gaps):
             continue
@@ -206,7 +221,7 @@ def unmet_requirements(case: Case) -> Iterator[Outcome]:
             [need.name],
             f"your project requires {_plain(wanted)}, and {found}",
             [Evidence(need.text, need.place)],
-            Fix(f"Install {_plain(wanted)}.", () if wanted.url else (Install((_plain(wanted),)),)),
+            Fix(f"Install {_plain(wanted)}.", (Install((_plain(wanted),)),)),
             severity=Severity.WARNING,
         )
 

@@ -1,6 +1,7 @@
 """The loop at the centre: collect, check, run the experiments that checks ask for, check again."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from envdoctor.checks.engine.judge import judge
 from envdoctor.checks.engine.registry import all_checks
@@ -9,7 +10,8 @@ from envdoctor.collect.patient import Patient
 from envdoctor.collect.redacted import redacted
 from envdoctor.collect.session import Session
 from envdoctor.immutable import immutable
-from envdoctor.model.finding import Verdict
+from envdoctor.model.actions import Install, Realign, Rebuild
+from envdoctor.model.finding import Finding, Verdict
 from envdoctor.model.project import Project
 from envdoctor.model.snapshot import Snapshot
 
@@ -45,7 +47,23 @@ def examine(
                 break
             snapshot = redacted(session.experiment(snapshot, wanted))
             verdict, wanted = judge(snapshot)
+    if any(map(_installs, verdict.findings)):
+        snapshot = with_sources(snapshot, patient)
+        verdict, _ = judge(snapshot)
     return Examination(snapshot, verdict)
+
+
+def with_sources(snapshot: Snapshot, patient: Patient) -> Snapshot:
+    """With what commands that install must know. Reading a lock is slow, so it waits until then."""
+    from envdoctor.collect.project.related import project_sources, related_project
+
+    project = related_project(patient, snapshot)
+    return replace(snapshot, sources=project_sources(project, patient, snapshot))
+
+
+def _installs(finding: Finding) -> bool:
+    actions = finding.fix.actions if finding.fix else ()
+    return any(isinstance(action, Install | Realign | Rebuild) for action in actions)
 
 
 def review(snapshot: Snapshot) -> Verdict:

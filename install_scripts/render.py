@@ -12,6 +12,7 @@ import jinja2
 
 from envdoctor import __version__
 from envdoctor.base.redact import redact
+from envdoctor.base.urls import variables_in, without_token
 from envdoctor.model.setup import Recipe, Shell
 from envdoctor.setup.torch_builds import PIP_OPTIONS, UV_OPTIONS
 from envdoctor.smoke.standalone import standalone_script
@@ -27,6 +28,7 @@ PIP_UPGRADES = {
     "3.8": "pip>=20.3,<25.1",
 }
 VIRTUALENV = "virtualenv<17"  # the last that is one file, for Python 2.7
+_VARIABLE = re.compile(r"(\$\{[A-Z0-9_]+\})")
 _TEMPLATES = {"bash": "setup.sh.j2", "powershell": "setup.ps1.j2", "docker": "Dockerfile.j2"}
 
 
@@ -41,6 +43,7 @@ def render_environment_file(recipe: Recipe) -> str:
 def _render(template: str, recipe: Recipe) -> str:
     built = recipe.compilation.lines if recipe.compilation else ()
     contents = json.dumps([recipe.manager, recipe.python, recipe.pins, recipe.conda, *built])
+    channels = ",".join(recipe.channels)
     smoke_test = standalone_script(
         recipe.frameworks, require_gpu=recipe.device == "gpu", on_tpu=recipe.device == "tpu"
     )
@@ -54,6 +57,8 @@ def _render(template: str, recipe: Recipe) -> str:
             release=tuple(map(int, recipe.python.split("."))),
             pip_upgrade=PIP_UPGRADES.get(recipe.python),
             virtualenv=VIRTUALENV,
+            # With a secret in it, the list goes in a variable: anyone can read arguments.
+            private_channels=channels if variables_in(channels) else "",
             build_options=_build_options(recipe),
             disk_mb=recipe.disk_bytes >> 20,
             smoke_test=smoke_test.rstrip() if recipe.frameworks else "",
@@ -78,9 +83,11 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters |= {
         "comment": _comment,
-        "redact": redact,
+        "redact": lambda url: redact(without_token(url)),
         "sh": _for_bash,
         "ps": _for_powershell,
+        "sh_expanding": _expanding_for_bash,
+        "ps_expanding": _expanding_for_powershell,
         "json": json.dumps,
         "docker": _for_docker,
         "channel_option": "--channel={}".format,
@@ -108,6 +115,20 @@ def _for_bash(text: str) -> str:
         )
         return f"$'{escaped}'"
     return shlex.quote(text)
+
+
+def _expanding_for_bash(text: str) -> str:
+    """Only `${NAME}` is expanded."""
+    parts = filter(None, _VARIABLE.split(text))
+    return "".join(f'"{part}"' if _VARIABLE.fullmatch(part) else _for_bash(part) for part in parts)
+
+
+def _expanding_for_powershell(text: str) -> str:
+    parts = filter(None, _VARIABLE.split(text))
+    return " + ".join(
+        part.replace("{", "{env:") if _VARIABLE.fullmatch(part) else _for_powershell(part)
+        for part in parts
+    )
 
 
 def _for_powershell(text: str) -> str:

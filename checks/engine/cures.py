@@ -1,7 +1,7 @@
 """Cures that several checks offer."""
 
 from envdoctor.checks.engine.case import Case
-from envdoctor.checks.engine.commands import _pip
+from envdoctor.checks.engine.installs import installer_words
 from envdoctor.model.actions import Install, Realign, RemovePaths, RunCommand, SetVariable
 from envdoctor.model.finding import Fix
 from envdoctor.model.packages import Distribution
@@ -41,7 +41,7 @@ def install_editable(case: Case, checkout: str) -> RunCommand:
 
 def installer_command(case: Case, verb: str, *words: str) -> RunCommand:
     """A step with pip or uv that is the user's to take, not `fix`'s."""
-    return RunCommand((*_pip(case, verb), *words))
+    return RunCommand((*installer_words(case, verb), *words))
 
 
 def leave_out(case: Case, distribution: Distribution) -> Fix | None:

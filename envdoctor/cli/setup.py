@@ -47,8 +47,15 @@ def setup(
             "--requirement",
             "-r",
             metavar="FILE",
-            help="A requirements.txt, environment.yml or pyproject.toml.",
+            help="A project's folder, or a file such as requirements.txt, environment.yml,"
+            " pyproject.toml, Pipfile or pixi.toml.",
         ),
+    ] = None,
+    extras: Annotated[
+        list[str] | None, _text("--extra", metavar="NAME", help="Also this extra of the project.")
+    ] = None,
+    groups: Annotated[
+        list[str] | None, _text("--group", metavar="NAME", help="Also this dependency group.")
     ] = None,
     gpu: Annotated[
         bool,
@@ -114,6 +121,8 @@ def setup(
         None if as_of is None else command.parse_date(as_of),
         kernel,
         download,
+        extras or (),
+        groups or (),
     )
     with live_progress() as progress:
         script = command.write_script(

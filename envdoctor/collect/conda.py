@@ -5,11 +5,14 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
+from envdoctor.base.urls import without_token
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.model.packages import CondaPackage, canonical
 
 _METADATA = re.compile(r"(.*site-packages/([^/-]+)[^/]*\.(?:dist|egg)-info)(?:/|$)")
+_COPIED = 3  # conda's number for that kind of link
 
 
 @dataclass(eq=False)
@@ -41,5 +44,32 @@ def read_conda_packages(prefix: str) -> Iterator[CondaInstalled]:
             depends=depends,
             distributions=tuple(dict.fromkeys(projects.values())),
             metadata_present=all(map(os.path.lexists, projects)),
+            channel=channel_of(record),
+            cache=_linked_cache(record, "-".join(identity)),
         )
         yield CondaInstalled(package, prefix, files, list(projects))
+
+
+def channel_of(record: dict[str, Any]) -> str:
+    """That of an installed package. The file's address says more than mamba's short name does."""
+    url = str(record.get("url") or "")
+    return channel_name(url.rsplit("/", 2)[0] if "://" in url else str(record.get("channel") or ""))
+
+
+def channel_name(channel: str) -> str:
+    """One spelling for each channel: by name where it has one, so that mirrors apply."""
+    channel = re.sub(r"/(noarch|(linux|osx|win)-\w+)$", "", without_token(channel).rstrip("/"))
+    channel = re.sub(r"^https://(conda|repo)\.(anaconda|continuum)\.\w+/", "", channel)
+    if channel in ("pypi", "<unknown>"):
+        return ""
+    return "defaults" if channel.startswith("pkgs/") else channel
+
+
+def _linked_cache(record: dict[str, Any], name: str) -> str | None:
+    """A cure deletes this folder, so it must be nothing but this package's unpacked copy."""
+    link = record.get("link")
+    folder = link.get("source") if isinstance(link, dict) and link.get("type") != _COPIED else None
+    if not isinstance(folder, str) or os.path.basename(folder) != name or not os.path.isabs(folder):
+        return None
+    is_unpacked = os.path.isfile(os.path.join(folder, "info", "index.json"))
+    return folder if is_unpacked and os.access(os.path.dirname(folder), os.W_OK) else None

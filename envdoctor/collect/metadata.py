@@ -8,7 +8,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+from envdoctor.base.urls import local_path
 from envdoctor.collect.files import list_folder, read_bytes, read_text
 from envdoctor.model.packages import Distribution, canonical
 from envdoctor.model.paths import module_name
@@ -64,7 +66,8 @@ def read_installed(location: str, entry: str) -> Installed:
     files = parse_record(optional("RECORD")) or _listed_files(
         entry, optional("installed-files.txt")
     )
-    url, editable = _direct_url(optional("direct_url.json"))
+    origin = _origin(optional("direct_url.json"))
+    editable = origin.get("editable", False)
     requires = headers.get("requires-dist") or list(_egg_requirements(optional("requires.txt")))
     distribution = Distribution(
         name=canonical(headers.get("name", [guessed[1]])[0]),
@@ -76,10 +79,9 @@ def read_installed(location: str, entry: str) -> Installed:
         requires=tuple(requires),
         requires_python=headers.get("requires-python", [""])[0],
         tags=tuple(parse_headers(optional("WHEEL")).get("tag", ())),
-        direct_url=url,
-        editable=editable,
         has_record=bool(files),
         unreadable=unreadable,
+        **origin,
     )
     installed = with_files(distribution, files)
     if not installed.distribution.modules and (editable or not files):
@@ -140,12 +142,25 @@ def _listed_files(entry: str, text: str) -> dict[str, Recorded]:
     }
 
 
-def _direct_url(text: str) -> tuple[str | None, bool]:
+def _origin(text: str) -> dict[str, Any]:
+    """The fields of a distribution that its direct_url.json gives (PEP 610)."""
+    if not text:
+        return {}
     try:
         data = json.loads(text)
-        return str(data["url"]), bool(data.get("dir_info", {}).get("editable"))
+        vcs, archive = data.get("vcs_info", {}), data.get("archive_info", {})
+        url = str(data["url"])
+        return {
+            "direct_url": url,
+            "origin_exists": not url.startswith("file:") or os.path.exists(local_path(url)),
+            "editable": bool(data.get("dir_info", {}).get("editable")),
+            "vcs": str(vcs.get("vcs", "")),
+            "commit": str(vcs.get("commit_id") or vcs.get("requested_revision") or ""),
+            "subdirectory": str(data.get("subdirectory") or ""),
+            "sha256": str(archive.get("hashes", {}).get("sha256", "")),
+        }
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return None, False
+        return {}
 
 
 def _egg_requirements(text: str) -> Iterator[str]:

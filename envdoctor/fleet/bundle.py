@@ -15,7 +15,7 @@ _MAPPED = ("checks", "install_scripts")
 _EXAMINING = ("packaging", "psutil", "tomli")
 _BUILDING = (
     *("jinja2", "markupsafe", "yaml", "uv"),
-    *("requests", "urllib3", "idna", "certifi", "charset_normalizer"),
+    *("requests", "urllib3", "idna", "certifi", "charset_normalizer", "truststore"),
 )
 _HASHED_UP_TO = 4 << 20  # a larger file is known by its size and date
 

@@ -12,34 +12,39 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
+from packaging.version import Version
+
 from envdoctor.base.redact import redact
+from envdoctor.base.urls import is_remote, local_path
 from envdoctor.collect.files import list_folder, read_text
-from envdoctor.errors import DoctorError
+from envdoctor.installers import http
+from envdoctor.installers.http import PATIENCE, Absent, Forbidden, IndexUnavailable
 from envdoctor.installers.releases import File, Project, parse_filename
 from envdoctor.installers.settings import IndexSettings
 from envdoctor.model.packages import canonical
+from envdoctor.model.requirements import satisfies
+from envdoctor.model.sources import PackageIndex
 from envdoctor.text import decode
 
 PAGE_LIMIT = 64 << 20
-PATIENCE = 30.0  # seconds for one whole page
 _ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
-_PASSING_TROUBLE = (429, 500, 502, 503, 504)
+_FORBIDS_ABSENT = "download.pytorch.org"  # uv knows that its 403 means no more than that
 
 _Link = dict[str, Any]  # a file as the JSON form of the simple API describes it
 
 
-class IndexUnavailable(DoctorError):
-    """An index is slow, down or refuses us: nothing is known, either way, of what it has."""
-
-
 class Index:
-    """Remembers each answer, so that it can be asked freely. Safe to share between threads."""
+    """The files that the user's installer would choose among.
+
+    It remembers each answer, so that it can be asked freely. Safe to share between threads.
+    """
 
     def __init__(self, settings: IndexSettings, timeout: float = PATIENCE) -> None:
         self.settings = settings
         self.timeout = timeout
         self.trouble: dict[str, str] = {}  # why each source that failed did; it is not asked again
-        self._pages: dict[str, list[_Link]] = {}
+        self.ruled_out: dict[str, str] = {}  # for a project, the setting that hides files of it
+        self._pages: dict[str, list[_Link] | Forbidden] = {}
         self._projects: dict[str, Project | None] = {}
 
     def project(self, name: str) -> Project | None:
@@ -49,23 +54,104 @@ class Index:
         """
         name = canonical(name)
         if name not in self._projects:
-            pages = {url: f"{url.rstrip('/')}/{name}/" for url in self.settings.index_urls}
-            pages |= {link: link for link in self.settings.find_links}
-            links = [link for source, page in pages.items() for link in self._links(source, page)]
-            files = {f.filename: f for link in reversed(links) if (f := _file(name, link))}
-            if not files and self.trouble:
-                raise IndexUnavailable(next(iter(self.trouble.values())))
-            self._projects[name] = Project(name, tuple(reversed(files.values()))) if files else None
+            files = tuple(file for file in self._files(name) if self._allows(name, file))
+            self._projects[name] = Project(name, files) if files else None
         return self._projects[name]
 
-    def _links(self, source: str, page: str) -> list[_Link]:
-        if page not in self._pages and source not in self.trouble:
+    def why_absent(self, name: str) -> str | None:
+        """What keeps a project that was not found away, other than that no index has it."""
+        name, settings = canonical(name), self.settings
+        if setting := self.ruled_out.get(name):
+            return f"every file of {name} is ruled out by {setting}"
+        if source := settings.sources.get(name):
+            return redact(f"{source.why} takes {name} from {source.place}, which does not have it")
+        if ignored := settings.ignored:
+            host = urlsplit(ignored[0]).hostname
+            return redact(
+                f"pip ignores {ignored[0]}, which is plain http, and no other source has {name};"
+                f" use https, or run `pip config set global.trusted-host {host}`"
+            )
+        return None
+
+    def outside_alternatives(self, name: str) -> list[Version]:
+        versions = {file.version for file in self._files(name)}
+        return sorted(version for version in versions if not self._is_among(name, version))
+
+    def _files(self, name: str) -> list[File]:
+        settings, failures = self.settings, []
+        is_pip = settings.installer == "pip"
+        stops_at_first = settings.strategy == "first-index"
+        files: dict[str, File] = {}
+        for index in self._searched(name):
             try:
-                remote = page.startswith(("http://", "https://"))
-                self._pages[page] = self._fetch_in_time(page) if remote else _local_links(page)
+                listed = [_file(name, link, index.url) for link in self._links(index, name)]
             except IndexUnavailable as error:
-                self.trouble[source] = redact(f"the index {source} {error}")
-        return self._pages.get(page, [])
+                failures.append(error)
+                is_lenient = index.url in settings.forbid_absent or _FORBIDS_ABSENT in index.url
+                if stops_at_first and not (is_lenient and isinstance(error, Forbidden)):
+                    raise  # the next one may hold a namesake
+                continue
+            # uv takes all of a version's files from one index.
+            taken = {
+                f.version for f in files.values() if not is_pip and f.source not in settings.links
+            }
+            for file in filter(None, listed):
+                hashes = settings.hashes.get(f"{name}=={file.version}")
+                is_vouched = not hashes or not file.sha256 or f"sha256:{file.sha256}" in hashes
+                if is_vouched and file.version not in taken:
+                    files.setdefault(file.filename, file)
+            if stops_at_first and any(listed) and index.url not in settings.links:
+                break
+        if failures and not files:
+            raise failures[0]
+        return list(files.values())
+
+    def _searched(self, name: str) -> list[PackageIndex]:
+        settings = self.settings
+        if source := settings.sources.get(name):
+            return [source.index] if source.index else []
+        indexes = [PackageIndex(url, flat=url in settings.flat) for url in settings.index_urls]
+        links = [PackageIndex(link, flat=True) for link in settings.links]
+        return indexes + links if settings.installer == "pip" else links + indexes
+
+    def _allows(self, name: str, file: File) -> bool:
+        settings, cutoff = self.settings, self.settings.exclude_newer
+        if not settings.formats.allows(name, wheel=bool(file.tags)):
+            self.ruled_out[name] = "no-binary" if file.tags else "only-binary"
+        elif (
+            cutoff and file.uploaded and file.uploaded >= cutoff and name not in settings.own_cutoff
+        ):
+            self.ruled_out[name] = f"the limit on uploads after {cutoff.date()}"
+        elif not self._is_among(name, file.version):
+            self.ruled_out[name] = " || ".join(settings.alternatives[name])
+        else:
+            return True
+        return False
+
+    def _is_among(self, name: str, version: Version) -> bool:
+        choices = self.settings.alternatives.get(name, ("",))
+        return any(satisfies(str(version), each) for each in choices)
+
+    def _links(self, index: PackageIndex, name: str) -> list[_Link]:
+        if index.files:
+            return [{"filename": _filename(url), "url": url} for url in index.files]
+        page = index.url if index.flat else f"{index.url.rstrip('/')}/{name}/"
+        if page not in self._pages and index.url not in self.trouble:
+            try:
+                self._pages[page] = (
+                    self._fetch_in_time(page) if is_remote(page) else _local_links(page)
+                )
+            except Absent:
+                self._pages[page] = []
+            except Forbidden as error:  # its other pages may well be open
+                self._pages[page] = Forbidden(redact(f"the index {index.url} {error}"))
+            except IndexUnavailable as error:
+                self.trouble[index.url] = redact(f"the index {index.url} {error}")
+        if page not in self._pages:
+            raise IndexUnavailable(self.trouble[index.url])
+        if isinstance(links := self._pages[page], Forbidden):
+            raise links
+        return links
 
     def _fetch_in_time(self, url: str) -> list[_Link]:
         """A socket's time limit restarts with each byte, so a thread keeps the real one."""
@@ -84,90 +170,18 @@ class Index:
             raise IndexUnavailable(f"did not answer within {self.timeout:g} s") from None
 
     def _fetch(self, url: str) -> list[_Link]:
-        import requests
-
-        try:
-            with self.session() as session:
-                response = session.get(
-                    url,
-                    headers={"Accept": _ACCEPT},
-                    timeout=self.timeout + 1,
-                    stream=True,
-                    **self.connection(url),
-                )
-                if response.status_code in (404, 410):
-                    return []
-                check_status(response.status_code)
-                body = bytearray()
-                for chunk in response.iter_content(1 << 16):
-                    body += chunk
-                    if len(body) > PAGE_LIMIT:
-                        raise IndexUnavailable(f"sent a page of over {PAGE_LIMIT >> 20} MB")
-        except requests.exceptions.SSLError:
-            raise IndexUnavailable(
-                "has a certificate that is not trusted; name your organisation's CA file with"
-                " `pip config set global.cert FILE`, or in SSL_CERT_FILE for uv"
-            ) from None
-        except requests.exceptions.ProxyError:
-            raise IndexUnavailable("cannot be reached through the configured proxy") from None
-        except (OSError, ValueError) as error:
-            raise IndexUnavailable(f"cannot be reached ({root_cause(error)})") from None
+        with http.get(self.settings, url, {"Accept": _ACCEPT}, self.timeout + 1) as response:
+            body = bytearray()
+            for chunk in response.iter_content(1 << 16):
+                body += chunk
+                if len(body) > PAGE_LIMIT:
+                    raise IndexUnavailable(f"sent a page of over {PAGE_LIMIT >> 20} MB")
         is_json = "json" in response.headers.get("Content-Type", "")
         return (_json_links if is_json else _html_links)(decode(bytes(body)), response.url)
 
-    def session(self) -> Any:
-        import requests
-        from urllib3.util import Retry
 
-        retry = Retry(
-            2,
-            backoff_factor=0.2,
-            status_forcelist=_PASSING_TROUBLE,
-            raise_on_status=False,
-            respect_retry_after_header=False,
-        )
-        session = requests.Session()
-        for scheme in ("http://", "https://"):
-            session.mount(scheme, requests.adapters.HTTPAdapter(max_retries=retry))
-        return session
-
-    def connection(self, url: str) -> dict[str, Any]:
-        settings, parts = self.settings, urlsplit(url)
-        trusted = {parts.hostname, f"{parts.hostname}:{parts.port}"} & {*settings.trusted_hosts}
-        if trusted:
-            import urllib3
-
-            urllib3.disable_warnings(urllib3.exceptions.InsecureRequestWarning)
-        return {
-            "verify": False if trusted else settings.cert or True,
-            "cert": settings.client_cert,
-            "proxies": dict.fromkeys(("http", "https"), settings.proxy) if settings.proxy else None,
-        }
-
-
-def check_status(status: int) -> None:
-    if status in (401, 403):
-        raise IndexUnavailable(
-            f"needs credentials, or refused those given (HTTP {status}); put them in ~/.netrc or"
-            " in the index's URL"
-        )
-    if status == 407:
-        raise IndexUnavailable("is behind a proxy that needs credentials (HTTP 407)")
-    if status != 200:
-        raise IndexUnavailable(f"is not working (HTTP {status}); try again later")
-
-
-def root_cause(error: BaseException) -> str:
-    while cause := error.__cause__ or error.__context__:
-        error = cause
-    return getattr(error, "strerror", None) or str(error)
-
-
-def local_path(place: str) -> str:
-    """Of a path or a file: URL."""
-    from urllib.request import url2pathname
-
-    return url2pathname(urlsplit(place).path) if place.startswith("file:") else place
+def _filename(url: str) -> str:
+    return unquote(urlsplit(url).path.rpartition("/")[2])
 
 
 def _local_links(place: str) -> list[_Link]:
@@ -207,7 +221,7 @@ def _html_links(text: str, base: str) -> list[_Link]:
                 base = url
                 continue
             yield {
-                "filename": unquote(urlsplit(url).path.rpartition("/")[2]),
+                "filename": _filename(url),
                 "url": url,
                 "requires-python": anchor.get("data-requires-python"),
                 "upload-time": anchor.get("data-upload-time"),
@@ -217,7 +231,7 @@ def _html_links(text: str, base: str) -> list[_Link]:
     return list(links(base))
 
 
-def _file(project: str, link: _Link) -> File | None:
+def _file(project: str, link: _Link, source: str) -> File | None:
     filename = str(link.get("filename"))
     parsed = parse_filename(filename)
     if not parsed or parsed[0] != project:
@@ -231,6 +245,7 @@ def _file(project: str, link: _Link) -> File | None:
         size=link["size"] if isinstance(link.get("size"), int) else None,
         yanked=bool(link.get("yanked")),
         sha256=_sha256(link),
+        source=source,
     )
 
 

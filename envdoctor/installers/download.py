@@ -4,17 +4,14 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Iterator
-from urllib.parse import unquote, urlsplit
 
 from envdoctor.base.redact import redact
+from envdoctor.base.urls import is_remote, local_path
 from envdoctor.errors import DoctorError
-from envdoctor.installers.client import (
-    Index,
-    IndexUnavailable,
-    check_status,
-    local_path,
-    root_cause,
-)
+from envdoctor.installers import http
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import PATIENCE, IndexUnavailable, root_cause
+from envdoctor.installers.settings import IndexSettings
 
 _CHUNK = 1 << 20
 
@@ -26,7 +23,7 @@ def download(index: Index, url: str, path: str, sha256: str = "", limit: int | N
     digest, size, partial = hashlib.sha256(), 0, f"{path}.part"
     try:
         with open(partial, "wb") as file:
-            for chunk in _chunks(index, url):
+            for chunk in _chunks(index.settings, url, index.timeout):
                 if limit and (size := size + len(chunk)) > limit:
                     raise IndexUnavailable(f"is larger than {limit >> 20} MB")
                 digest.update(chunk)
@@ -44,6 +41,15 @@ def download(index: Index, url: str, path: str, sha256: str = "", limit: int | N
     return digest.hexdigest()
 
 
+def fetch(settings: IndexSettings, url: str, limit: int = 8 << 20) -> bytes:
+    """A small file, or a little over `limit` bytes of a larger one."""
+    body = b""
+    for chunk in _chunks(settings, url, PATIENCE):
+        if len(body := body + chunk) > limit:
+            break
+    return body
+
+
 def sha256_of(path: str) -> str:
     digest = hashlib.sha256()
     for chunk in _file_chunks(path):
@@ -56,33 +62,13 @@ def _file_chunks(path: str) -> Iterator[bytes]:
         yield from iter(lambda: file.read(_CHUNK), b"")
 
 
-def _chunks(index: Index, url: str) -> Iterator[bytes]:
-    try:
-        if not url.startswith(("http://", "https://")):
-            yield from _file_chunks(local_path(url))
-            return
-        with index.session() as session:
-            response = session.get(
-                url,
-                auth=_login(index, url),
-                headers={"Accept-Encoding": "identity"},  # or a .tar.gz may arrive unpacked
-                timeout=index.timeout,
-                stream=True,
-                **index.connection(url),
-            )
-            check_status(response.status_code)
+def _chunks(settings: IndexSettings, url: str, timeout: float) -> Iterator[bytes]:
+    if is_remote(url):
+        headers = {"Accept-Encoding": "identity"}  # or a .tar.gz may arrive unpacked
+        with http.get(settings, url, headers, timeout) as response:
             yield from response.iter_content(_CHUNK)
+        return
+    try:
+        yield from _file_chunks(local_path(url))
     except (OSError, ValueError) as error:
         raise IndexUnavailable(f"cannot be read ({root_cause(error)})") from None
-
-
-def _login(index: Index, url: str) -> tuple[str, str] | None:
-    """That of a source on the same server."""
-    wanted = urlsplit(url)
-    for source in map(urlsplit, (*index.settings.index_urls, *index.settings.find_links)):
-        is_same = all(
-            getattr(source, a) == getattr(wanted, a) for a in ("scheme", "hostname", "port")
-        )
-        if is_same and source.username:
-            return unquote(source.username), unquote(source.password or "")
-    return None

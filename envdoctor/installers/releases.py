@@ -1,6 +1,6 @@
 """What an index has of one project."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from functools import cached_property
 
@@ -23,6 +23,7 @@ class File:
     size: int | None = None
     yanked: bool = False
     sha256: str = ""
+    source: str = ""  # the index, or the page or folder of files, that lists it
 
     def admits(self, python_version: str) -> bool:
         """Whether Requires-Python allows it. pip ignores one that it cannot parse."""
@@ -79,6 +80,18 @@ class Project:
         exact = any(s.operator in ("==", "===") and "*" not in s.version for s in wanted)
         offered = {r.version: r for r in self.releases if exact or not r.yanked}
         return [offered[version] for version in wanted.filter(offered)]
+
+    def best_file(self, specifier: str, python_version: str, tags: Sequence[Tag]) -> File | None:
+        """Of the newest release that has one: the wheel with the best tag, or else the source."""
+        rank = {tag: place for place, tag in reversed(list(enumerate(tags)))}
+        # ==2.7.1 admits 2.7.1+cpu too, which is another build.
+        for release in sorted(self.matching(specifier), key=lambda each: bool(each.version.local)):
+            if fitting := [file for file in release.files if file.fits(python_version, rank)]:
+                return min(fitting, key=lambda f: min(rank.get(tag, len(rank)) for tag in f.tags))
+            for file in release.files:
+                if not file.tags and file.admits(python_version):
+                    return file
+        return None
 
 
 def parse_filename(filename: str) -> tuple[str, Version, frozenset[Tag]] | None:

@@ -5,7 +5,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import date, datetime, time, timezone
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from envdoctor.base.redact import redact
 from envdoctor.collect import process
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import IndexUnavailable
+from envdoctor.installers.request import UvRequest
 from envdoctor.installers.settings import IndexSettings, uv_program
 from envdoctor.installers.stand_ins import stand_in
 from envdoctor.model.packages import canonical
@@ -26,6 +28,7 @@ BUILD_IMPORTS_TORCH = "Its build imports torch."
 
 _LAST_WITH_LENIENT_PIP = (3, 7)  # pip 24.1 refuses what uv does, and needs Python 3.8
 _STRICT_PIN = re.compile(r"([\w.-]+)===[\w.]+")
+_EXACT_PIN = re.compile(r"^[\w.-]+==[\w.+!]+", re.M)
 _UNREACHABLE = re.compile(
     r"Failed to fetch|Failed to download|Request failed|lack of valid authentication"
     r"|403 Forbidden|401 Unauthorized|network was disabled"
@@ -53,6 +56,7 @@ class Pin:
     wheel: bool = True  # False: it has to be built
     direct: str | None = None  # the URL or path that it was asked for by
     editable: bool = False
+    hashes: tuple[str, ...] = ()  # of the files that fit
     operator: str = "=="  # === where it was asked for so, to keep out a local build such as +cpu
 
     def __str__(self) -> str:
@@ -70,7 +74,6 @@ def resolve(
     prefer: Iterable[str] = (),
     excluded: Iterable[str] = (),
     as_of: date | None = None,
-    binary_only: bool = False,
     arguments: Sequence[str] = (),
     timeout: float = TIME_LIMIT,
 ) -> dict[str, Pin]:
@@ -87,10 +90,7 @@ def resolve(
     command = [uv_program(), "pip", "compile", "--no-header", "--no-progress", "--color=never"]
     command += [*settings.uv_arguments(), f"--python={python or sys.executable}", *arguments]
     options = {"python-version": python_version, "python-platform": platform}
-    if as_of:
-        moment = as_of.isoformat() if isinstance(as_of, datetime) else f"{as_of}T23:59:59Z"
-        options["exclude-newer"] = moment
-    options["only-binary"] = ":all:" if binary_only else None
+    options["exclude-newer"] = cutoff(settings, as_of)
     command += [f"--{name}={value}" for name, value in options.items() if value]
 
     requirements, constraints = list(requirements), list(constraints)
@@ -100,20 +100,25 @@ def resolve(
 
     with tempfile.TemporaryDirectory(prefix="envdoctor-") as folder:
 
-        def saved(name: str, lines: Iterable[str]) -> Path:
-            path = Path(folder, name)
-            path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-            return path
+        def compile_to(
+            output: Path, lines: list[str], *words: str, kept: Sequence[str] = ()
+        ) -> None:
+            request = UvRequest(settings, folder, lines)
 
-        def compile_to(output: Path, *words: str) -> None:
-            limits = saved("limits.txt", [*constraints, *map(" @ ".join, stand_ins.items())])
-            done = process.run(
-                # As a URL, since uv splits this option's value at spaces.
-                [*command, *words, f"--constraint={limits.as_uri()}", f"--output-file={output}"],
-                timeout=timeout,
-                environ=settings.uv_environ(),
-                cwd=settings.cwd,
-            )
+            def run(options: list[str], files: list[Path]) -> process.Completed:
+                if kept:  # uv keeps what its output file already holds
+                    request.saved(output.name, kept)
+                else:
+                    output.unlink(missing_ok=True)
+                return process.run(
+                    [*command, *words, f"--output-file={output}", *options, *map(str, files)],
+                    timeout=timeout,
+                    environ=settings.uv_environ(),
+                    cwd=settings.cwd,
+                )
+
+            limits = [*constraints, *map(" @ ".join, stand_ins.items())]
+            done = request.ask(run, limits, lambda: output.read_text(encoding="utf-8"))
             # Searching several indexes, uv takes one that refuses it for one that has nothing.
             if absent := re.search(r"([\w.-]+) was not found in the package", done.output):
                 Index(settings).project(absent[1])
@@ -123,22 +128,31 @@ def resolve(
             if not made or made[0] in stand_ins:
                 raise uv_failure(done, timeout)
             stand_ins.update([made])
-            compile_to(output, *words)
+            compile_to(output, lines, *words, kept=kept)
 
-        source = [str(saved("wanted.txt", requirements))]
-        if left_out := list(excluded):
-            source.append(f"--excludes={saved('excluded.txt', left_out).as_uri()}")
-        if preferred := list(prefer):  # uv keeps what its output file already holds
-            compile_to(pins := saved("pins.txt", preferred), *source)
-            source = [str(pins), str(saved("strict.txt", strict.values())), "--no-deps"]
-            constraints.clear()
-        compile_to(lock := Path(folder, "pylock.toml"), *source)
+        if left_out := "".join(f"{name}\n" for name in excluded):
+            (path := Path(folder, "excluded.txt")).write_text(left_out, encoding="utf-8")
+            command.append(f"--excludes={path.as_uri()}")
+        if preferred := list(prefer):
+            compile_to(pins := Path(folder, "pins.txt"), requirements, kept=preferred)
+            constraints += _EXACT_PIN.findall(pins.read_text(encoding="utf-8"))
+        compile_to(lock := Path(folder, "pylock.toml"), requirements)
         packages = toml.loads(lock.read_text(encoding="utf-8")).get("packages", [])
     found = (
         Pin(p["name"], p["version"]) if p["name"] in stand_ins else _pin(p, folder)
         for p in packages
     )
     return {p.name: replace(p, operator="===") if p.name in strict else p for p in found}
+
+
+def cutoff(settings: IndexSettings, as_of: date | None = None) -> str | None:
+    """For uv's --exclude-newer: the earlier of the user's own limit and `as_of`."""
+    moments = [settings.exclude_newer] if settings.exclude_newer else []
+    if isinstance(as_of, datetime):
+        moments.append(as_of)
+    elif as_of:
+        moments.append(datetime.combine(as_of, time(23, 59, 59), timezone.utc))
+    return min(moments).isoformat() if moments else None
 
 
 def _pin(package: dict[str, Any], lock_folder: str) -> Pin:
@@ -156,7 +170,10 @@ def _pin(package: dict[str, Any], lock_folder: str) -> Pin:
         direct = f"{direct}#subdirectory={origin['subdirectory']}"
     is_wheel = bool(package.get("wheels")) or (url or "").endswith(".whl")
     version, editable = package.get("version", ""), bool(file.get("editable"))
-    return Pin(package["name"], version, file.get("size"), url, is_wheel, direct, editable)
+    files = [*package.get("wheels", ()), package.get("sdist") or origin or {}]
+    digests = filter(None, (each.get("hashes", {}).get("sha256") for each in files))
+    hashes = tuple(f"sha256:{digest}" for digest in digests)
+    return Pin(package["name"], version, file.get("size"), url, is_wheel, direct, editable, hashes)
 
 
 def uv_failure(done: process.Completed, timeout: float) -> DoctorError:

@@ -1,115 +1,223 @@
-"""Where a user's own pip or uv gets packages, in a form that uv and pip can both be given."""
+"""Where packages may come from, in a form that uv and pip can both be given."""
 
-import configparser
 import os
+import ssl
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import field, replace
+from datetime import datetime
 from functools import cache
-from typing import Literal
+from ipaddress import ip_address
+from itertools import takewhile
+from urllib.parse import urlsplit
 
+from envdoctor.base.urls import as_url, login_of, same_place, server_of, with_login
 from envdoctor.collect import process
-from envdoctor.collect.files import read_text
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
+from envdoctor.model.packages import canonical
+from envdoctor.model.sources import Source, Strategy
+from envdoctor.rules.sources import Installer
 from envdoctor.text import shorten
 
-Installer = Literal["pip", "uv"]
+ALL = ":all:"
 
-_TRUE = ("1", "true", "yes", "on", "y", "t")
 _UV_SOURCES = (
-    "UV_DEFAULT_INDEX",
-    "UV_INDEX",
-    "UV_INDEX_URL",
-    "UV_EXTRA_INDEX_URL",
-    "UV_FIND_LINKS",
-    "UV_CONSTRAINT",
-    "UV_OVERRIDE",
-    "UV_EXCLUDE_NEWER",
-    "UV_TORCH_BACKEND",
-    "UV_CONFIG_FILE",
+    *("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_FIND_LINKS"),
+    *("UV_CONSTRAINT", "UV_OVERRIDE", "UV_EXCLUDE", "UV_EXCLUDE_NEWER", "UV_TORCH_BACKEND"),
+    *("UV_CONFIG_FILE", "UV_NO_SOURCES"),
 )
-# These would have uv answer for another Python than the one it is asked about.
-_UV_PYTHON = ("UV_PYTHON", "UV_MANAGED_PYTHON", "UV_SYSTEM_PYTHON", "PYTHONHOME", "PYTHONPATH")
+# These would have uv answer for another Python, or another project, than it is asked about.
+_UV_TARGET = (
+    *("UV_PYTHON", "UV_MANAGED_PYTHON", "UV_SYSTEM_PYTHON", "UV_WORKING_DIR"),
+    *("PYTHONHOME", "PYTHONPATH"),
+)
+
+
+@immutable
+class Formats:
+    """Which projects may only be had as wheels, and which only as source."""
+
+    only_binary: frozenset[str] = frozenset()
+    no_binary: frozenset[str] = frozenset()
+
+    def then(self, options: Iterable[tuple[str, str]]) -> "Formats":
+        """After more of pip's `--only-binary` and `--no-binary`, of which the later one wins."""
+        sets = {"only-binary": set(self.only_binary), "no-binary": set(self.no_binary)}
+        for kind, names in options:
+            own, other = sets[kind], sets["no-binary" if kind == "only-binary" else "only-binary"]
+            for name in names.replace(",", " ").split():
+                if name in (ALL, ":none:"):
+                    own.clear()
+                if name == ALL:
+                    other.clear()
+                if name != ":none:":
+                    own.add(canonical(name))
+                    other.discard(canonical(name))
+        return Formats(frozenset(sets["only-binary"]), frozenset(sets["no-binary"]))
+
+    def preferring_wheels(self, names: Iterable[str]) -> "Formats":
+        """envdoctor's own wish for wheels gives way to the user's for source."""
+        wanted = {name for name in names if self.allows(name, wheel=True)}
+        return Formats(self.only_binary | wanted, self.no_binary)
+
+    def allows(self, name: str, wheel: bool) -> bool:
+        against, for_it = (
+            (self.no_binary, self.only_binary) if wheel else (self.only_binary, self.no_binary)
+        )
+        return name not in against and (name in for_it or ALL not in against)
+
+    def arguments(self) -> list[str]:
+        pairs = [("only-binary", name) for name in self.only_binary]
+        pairs += [("no-binary", name) for name in self.no_binary]
+        return [f"--{kind}={name}" for kind, name in sorted(pairs, key=lambda p: (p[1] != ALL, p))]
 
 
 @immutable
 class IndexSettings:
-    installer: Installer = "pip"  # whose settings these are
+    installer: Installer = "pip"  # whose rules they follow
     index_url: str | None = None  # None: the installer's built-in default
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     no_index: bool = False
+    strategy: Strategy = "unsafe-best-match"
+    flat: frozenset[str] = frozenset()  # indexes that are one page or folder of files
+    forbid_absent: frozenset[str] = frozenset()  # indexes whose 403 uv is told to pass over
+    sources: Mapping[str, Source] = field(default_factory=dict)  # of single packages
+
     trusted_hosts: tuple[str, ...] = ()
     proxy: str | None = None
     cert: str | None = None
     client_cert: str | None = None
+    keyring: str | None = None  # the program that the installer would ask for a login
+    logins: tuple[str, ...] = field(default=(), repr=False)  # more addresses that hold one
+
     constraints: tuple[str, ...] = ()  # files or URLs
+    overrides: tuple[str, ...] = ()  # lines of a requirements file
+    alternatives: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    hashes: Mapping[str, list[str]] = field(default_factory=dict)  # by `name==version`
+    formats: Formats = field(default_factory=Formats)
+    prefer_binary: bool = False
     pre: bool = False
+    exclude_newer: datetime | None = None
+    own_cutoff: frozenset[str] = frozenset()  # packages for which uv has another date
+
+    # Where uv reads its own files: the places that it finds in them, and need not be told.
+    known_to_uv: tuple[str, ...] | None = field(default=None, repr=False)
     environ: Mapping[str, str] = field(default_factory=dict, repr=False)
     cwd: str | None = None
 
     @property
     def index_urls(self) -> tuple[str, ...]:
-        if self.no_index:
-            return ()
-        return (self.index_url or default_index_url(), *self.extra_index_urls)
+        """Those that are searched, first the one that wins where they have the same file."""
+        extras = self.extra_index_urls[::-1] if self.installer == "pip" else self.extra_index_urls
+        urls = () if self.no_index else (*extras, self.index_url or default_index_url())
+        return tuple(url for url in dict.fromkeys(urls) if not self.is_ignored(url))
 
-    def with_extra_index(self, url: str | None) -> "IndexSettings":
-        if not url or url in self.extra_index_urls:
-            return self
-        return replace(self, extra_index_urls=(*self.extra_index_urls, url))
+    @property
+    def links(self) -> tuple[str, ...]:
+        return tuple(link for link in dict.fromkeys(self.find_links) if not self.is_ignored(link))
+
+    @property
+    def ignored(self) -> list[str]:
+        indexes = () if self.no_index else (self.index_url or "", *self.extra_index_urls)
+        return list(filter(self.is_ignored, (*indexes, *self.find_links)))
+
+    def is_ignored(self, url: str) -> bool:
+        """pip does not use plain http, except on this machine or for a trusted host."""
+        if self.installer != "pip" or not url.lower().startswith("http://"):
+            return False
+        return not (self.is_trusted(url) or _is_loopback(urlsplit(url).hostname or ""))
+
+    def is_trusted(self, url: str) -> bool:
+        place = server_of(url).partition("://")[2]
+        trusted = {host.lower().rpartition("://")[2] for host in self.trusted_hosts}
+        return bool({place, urlsplit(url).hostname, "*"} & trusted)
+
+    def signed_in(self, url: str) -> str:
+        """With the login of the nearest place on the same server, if it has no password itself."""
+        own = login_of(url)
+        if (own and own[1] is not None) or not url.startswith(("http", "git+http")):
+            return url
+        places = (self.index_url or "", *self.extra_index_urls, *self.find_links, *self.logins)
+        near = [place for place in places if server_of(place) == server_of(url)]
+        path = urlsplit(url).path
+        near.sort(key=lambda place: -_shared_parts(urlsplit(place).path, path))
+        for login in filter(None, map(login_of, near)):
+            if login[1] is not None or not own:
+                return with_login(url, *login)
+        return url
+
+    def with_sources(self, sources: Iterable[Source]) -> "IndexSettings":
+        return replace(self, sources={**self.sources, **{each.name: each for each in sources}})
 
     def uv_arguments(self) -> list[str]:
         """For `uv pip install` or `uv pip compile`, run in `cwd` with `uv_environ()`."""
-        # pip takes the best version of all its indexes, and knows nothing of uv's files.
-        as_pip = ["--no-config", "--index-strategy=unsafe-best-match"]
-        return [
-            *(as_pip if self.installer == "pip" else []),
-            *(["--no-index"] if self.no_index else []),
-            *(["--prerelease=allow"] if self.pre else []),
-            *(f"--find-links={link}" for link in self.find_links),
-            *(f"--allow-insecure-host={host}" for host in self.trusted_hosts),
-            *(f"--constraint={path}" for path in self.constraints),
-        ]
+        arguments = [f"--index-strategy={self.strategy}", *self.formats.arguments()]
+        arguments += [f"--allow-insecure-host={host}" for host in self.trusted_hosts]
+        if self.known_to_uv is None:
+            arguments.append("--no-config")
+        if not self.index_urls:
+            arguments.append("--no-index")
+        if self.pre:
+            arguments.append("--prerelease=allow")
+        return arguments
 
     def uv_environ(self) -> dict[str, str]:
-        """Index URLs travel here: they can hold passwords, and anyone can read arguments."""
-        dropped = (*_UV_PYTHON, *(_UV_SOURCES if self.installer == "pip" else ()))
+        """Addresses travel here: they can hold passwords, and anyone can read arguments."""
+        environ = without_uv_target(self.environ)
+        if self.known_to_uv is None:
+            environ = {name: value for name, value in environ.items() if name not in _UV_SOURCES}
+        if self.installer == "pip" and _has_system_certificates():
+            environ |= {"UV_SYSTEM_CERTS": "1", "UV_NATIVE_TLS": "1"}  # the second is its old name
+
+        def is_new(place: str) -> bool:
+            return not any(same_place(place, known) for known in self.known_to_uv or ())
+
+        *extras, default = self.index_urls or [""]
+        links = [as_url(link).replace(",", "%2C") for link in self.links if is_new(link)]
+        lists = {
+            "UV_INDEX": (" ", [as_url(url) for url in extras if is_new(url)]),
+            "UV_FIND_LINKS": (",", links),
+        }
+        for name, (between, added) in lists.items():
+            if added:
+                environ[name] = between.join(filter(None, [*added, environ.get(name)]))
         ours = {
-            # Unlike UV_DEFAULT_INDEX and UV_INDEX, these leave named indexes their credentials.
-            "UV_INDEX_URL": self.index_url,
-            "UV_EXTRA_INDEX_URL": " ".join(self.extra_index_urls),
+            "UV_DEFAULT_INDEX": as_url(default) if default and is_new(default) else None,
             "SSL_CERT_DIR" if os.path.isdir(self.cert or "") else "SSL_CERT_FILE": self.cert,
             "SSL_CLIENT_CERT": self.client_cert,
             **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), self.proxy),
         }
-        kept = {name: value for name, value in self.environ.items() if name not in dropped}
-        return kept | {name: value for name, value in ours.items() if value}
+        return environ | {name: value for name, value in ours.items() if value}
+
+    def pip_options(self) -> Iterator[str]:
+        """Lines of a requirements file. Unlike variables, they can take away pip's own indexes."""
+        *extras, default = self.index_urls or [""]
+        yield f"--index-url {as_url(default)}" if default else "--no-index"
+        yield from (f"--extra-index-url {as_url(url)}" for url in reversed(extras))
+        yield from self.formats.arguments()
 
     def pip_environ(self) -> dict[str, str]:
         """Variables under which any pip uses these settings, whatever prefix it runs from."""
         ours = {
             "PIP_INDEX_URL": self.index_url,
-            "PIP_EXTRA_INDEX_URL": " ".join(self.extra_index_urls),
-            "PIP_FIND_LINKS": " ".join(map(_one_word, self.find_links)),
+            "PIP_EXTRA_INDEX_URL": " ".join(map(as_url, self.extra_index_urls)),
+            "PIP_FIND_LINKS": " ".join(map(as_url, self.find_links)),
             "PIP_NO_INDEX": "1" if self.no_index else None,
             "PIP_TRUSTED_HOST": " ".join(self.trusted_hosts),
             "PIP_PROXY": self.proxy,
             "PIP_CERT": self.cert,
             "PIP_CLIENT_CERT": self.client_cert,
-            "PIP_CONSTRAINT": " ".join(map(_one_word, self.constraints)),
+            "PIP_CONSTRAINT": " ".join(map(as_url, self.constraints)),
+            "PIP_PRE": "1" if self.pre else None,
+            "PIP_PREFER_BINARY": "1" if self.prefer_binary else None,
             "PIP_DISABLE_PIP_VERSION_CHECK": "1",
             "PIP_NO_INPUT": "1",
+            "PIP_USER": "0",
+            "PIP_REQUIRE_VIRTUALENV": "0",
         }
         return dict(self.environ) | {name: value for name, value in ours.items() if value}
-
-
-def read_settings(
-    installer: Installer, environ: Mapping[str, str], cwd: str, prefix: str | None = None
-) -> IndexSettings:
-    """What `installer` would use in that shell, for the environment at `prefix`."""
-    return _uv_settings(environ, cwd) if installer == "uv" else _pip_settings(environ, cwd, prefix)
 
 
 def uv_program() -> str:
@@ -121,17 +229,24 @@ def uv_program() -> str:
         raise DoctorError("envdoctor's own copy of uv is missing; reinstall envdoctor") from None
 
 
+def without_uv_target(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if name not in _UV_TARGET}
+
+
 @cache
 def default_index_url() -> str:
     """The index that pip and uv use when nothing names another."""
-    environ = IndexSettings(environ=os.environ).uv_environ()
-    return _ask_uv(environ, None, "--no-config")["--index-url"][0]
+    environ = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    return ask_uv(environ, None, "--no-config")["--index-url"][0]
 
 
-def _ask_uv(environ: Mapping[str, str], cwd: str | None, *flags: str) -> dict[str, list[str]]:
+def ask_uv(environ: Mapping[str, str], cwd: str | None, *flags: str) -> dict[str, list[str]]:
     """uv prints its sources at the top of a lock, even an empty one."""
     command = [uv_program(), "pip", "compile", "-", "--offline", "--no-header", "--color=never"]
-    command += ["--emit-index-url", "--emit-find-links", f"--python={sys.executable}", *flags]
+    command += ["--emit-index-url", "--emit-find-links", "--emit-build-options"]
+    command += [f"--python={sys.executable}", *flags]
+    unasked = ("UV_CONSTRAINT", "UV_OVERRIDE")  # they may be on the network
+    environ = {k: v for k, v in without_uv_target(environ).items() if k not in unasked}
     done = process.run(command, timeout=60, environ=environ, cwd=cwd)
     if not done.ok:
         raise DoctorError(f"uv cannot read its settings: {shorten(done.output)}")
@@ -142,92 +257,19 @@ def _ask_uv(environ: Mapping[str, str], cwd: str | None, *flags: str) -> dict[st
     return found
 
 
-def _uv_settings(environ: Mapping[str, str], cwd: str) -> IndexSettings:
-    plain = IndexSettings("uv", environ=environ, cwd=cwd)
-    found = _ask_uv(plain.uv_environ(), cwd)
-    index_url = found.get("--index-url", [None])[0]
-    return replace(
-        plain,
-        index_url=None if index_url == default_index_url() else index_url,
-        extra_index_urls=tuple(found.get("--extra-index-url", ())),
-        find_links=tuple(_located(link, cwd) for link in found.get("--find-links", ())),
-        no_index=index_url is None,
-        trusted_hosts=tuple(environ.get("UV_INSECURE_HOST", "").split()),
-        cert=environ.get("SSL_CERT_FILE"),
-        client_cert=environ.get("SSL_CLIENT_CERT"),
-        constraints=tuple(_located(p, cwd) for p in environ.get("UV_CONSTRAINT", "").split()),
-    )
+def _shared_parts(one: str, other: str) -> int:
+    pairs = zip(one.split("/"), other.split("/"), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
-def _pip_settings(environ: Mapping[str, str], cwd: str, prefix: str | None) -> IndexSettings:
-    """Read from pip's files, since the patient's pip may be absent or broken."""
-    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for path in _pip_config_files(environ, prefix):
-        parser = configparser.RawConfigParser(strict=False)
-        try:
-            parser.read_string(read_text(path), path)
-        except configparser.Error as error:
-            raise DoctorError(f"pip cannot read its settings: {shorten(str(error))}") from None
-        for name in filter(parser.has_section, sections):
-            sections[name] |= {_pip_key(key): value for key, value in parser.items(name)}
-    variables = {_pip_key(k[4:]): v for k, v in environ.items() if k.startswith("PIP_")}
-    values = {k: v for layer in (*sections.values(), variables) for k, v in layer.items() if v}
-
-    def places(key: str) -> tuple[str, ...]:
-        return tuple(_located(word, cwd) for word in values.get(key, "").split())
-
-    def file(key: str) -> str | None:
-        return _located(values[key], cwd) if key in values else None
-
-    return IndexSettings(
-        index_url=file("index-url"),
-        extra_index_urls=places("extra-index-url"),
-        find_links=places("find-links"),
-        no_index=values.get("no-index", "").lower() in _TRUE,
-        trusted_hosts=tuple(values.get("trusted-host", "").split()),
-        proxy=values.get("proxy"),
-        cert=environ.get("REQUESTS_CA_BUNDLE") if "cert" not in values else file("cert"),
-        client_cert=file("client-cert"),
-        constraints=places("constraint"),
-        pre=values.get("pre", "").lower() in _TRUE,
-        environ=environ,
-        cwd=cwd,
-    )
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
-def _pip_config_files(environ: Mapping[str, str], prefix: str | None) -> Iterator[str]:
-    """In pip's order, where a later file overrides an earlier one."""
-    chosen = environ.get("PIP_CONFIG_FILE", "")
-    if chosen == os.devnull:
-        return
-    home = environ.get("HOME") or os.path.expanduser("~")
-    if sys.platform == "win32":
-        name, shared = "pip.ini", [os.path.join(environ.get("PROGRAMDATA", ""), "pip")]
-        own = [os.path.join(home, "pip"), os.path.join(environ.get("APPDATA", ""), "pip")]
-    else:
-        folders = (environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
-        config = environ.get("XDG_CONFIG_HOME") or os.path.join(home, ".config")
-        name, shared = "pip.conf", [*(os.path.join(folder, "pip") for folder in folders), "/etc"]
-        own = [os.path.join(home, ".pip"), os.path.join(config, "pip")]
-        if sys.platform == "darwin":
-            shared = ["/Library/Application Support/pip"]
-            own.append(os.path.join(home, "Library/Application Support/pip"))
-    for folder in (*shared, *([] if os.path.exists(chosen) else own), *filter(None, [prefix])):
-        yield os.path.join(folder, name)
-    if chosen:
-        yield chosen
-
-
-def _pip_key(name: str) -> str:
-    return name.lower().replace("_", "-").removeprefix("--")
-
-
-def _located(place: str, cwd: str) -> str:
-    return place if "://" in place else os.path.join(cwd, os.path.expanduser(place))
-
-
-def _one_word(place: str) -> str:
-    """pip splits its variables at spaces, which a file URL does not have."""
-    from pathlib import Path
-
-    return Path(place).as_uri() if " " in place and os.path.isabs(place) else place
+def _has_system_certificates() -> bool:
+    """pip trusts them and its own; uv takes one or the other, and a bare image has none."""
+    paths = ssl.get_default_verify_paths()
+    return sys.platform != "linux" or bool(paths.cafile)

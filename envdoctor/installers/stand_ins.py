@@ -5,6 +5,7 @@ uv is shown a wheel with the same requirements, less the limits that it cannot p
 
 import re
 import zipfile
+from collections.abc import Sequence
 from email.parser import BytesHeaderParser
 from pathlib import Path
 
@@ -38,14 +39,21 @@ def stand_in(complaint: str, index: Index, folder: str) -> tuple[str, str] | Non
             headers = BytesHeaderParser().parsebytes(wheel.open(name).read(_LARGEST_METADATA))
     except (zipfile.BadZipFile, ValueError):
         return None
-    lines = ["Metadata-Version: 2.1", f"Name: {project.name}", f"Version: {release.version}"]
-    lines += [f"Provides-Extra: {extra}" for extra in headers.get_all("Provides-Extra", [])]
+    lines = [f"Provides-Extra: {extra}" for extra in headers.get_all("Provides-Extra", [])]
     lines += [f"Requires-Dist: {_readable(need)}" for need in headers.get_all("Requires-Dist", [])]
-    with zipfile.ZipFile(made, "w") as wheel:
-        wheel.writestr(f"{stem}.dist-info/METADATA", "\n".join(lines) + "\n")
-        wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
-        wheel.writestr(f"{stem}.dist-info/RECORD", "")
+    empty_wheel(made, lines)
     return project.name, made.as_uri()
+
+
+def empty_wheel(path: Path, headers: Sequence[str] = ()) -> None:
+    """One with nothing but metadata, for the project and version in its name."""
+    name, version = path.name.split("-")[:2]
+    lines = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", *headers]
+    info = f"{name}-{version}.dist-info"
+    with zipfile.ZipFile(path, "w") as wheel:
+        wheel.writestr(f"{info}/METADATA", "\n".join(lines) + "\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nTag: py3-none-any\n")
+        wheel.writestr(f"{info}/RECORD", "")
 
 
 def _readable(requirement: str) -> str:

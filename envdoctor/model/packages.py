@@ -50,6 +50,11 @@ class Distribution:
     tags: tuple[str, ...] = ()
     modules: tuple[str, ...] = ()  # importable roots; dotted inside a namespace package
     direct_url: str | None = None  # set when it came from a file, a folder or a VCS
+    vcs: str = ""  # these four say more of `direct_url`
+    commit: str = ""
+    subdirectory: str = ""
+    sha256: str = ""
+    origin_exists: bool = True  # False for a file or folder that is gone
     editable: bool = False  # its code is a checkout
     has_record: bool = True
     file_count: int = 0
@@ -67,6 +72,19 @@ class Distribution:
         return bool(self.conda_package) or self.installer == SYSTEM_INSTALLER
 
     @property
+    def is_from_wheel_file(self) -> bool:
+        return (self.direct_url or "").partition("?")[0].endswith(".whl")
+
+    @property
+    def origin(self) -> str | None:
+        """`direct_url` as an installer takes it, with its commit and subdirectory."""
+        if not self.direct_url:
+            return None
+        url = f"{self.vcs}+{self.direct_url}" if self.vcs else self.direct_url
+        url += f"@{self.commit}" if self.commit else ""
+        return f"{url}#subdirectory={self.subdirectory}" if self.subdirectory else url
+
+    @property
     def pin(self) -> str:
         return f"{self.name}=={self.version}" if self.version else self.name
 
@@ -79,6 +97,8 @@ class CondaPackage:
     depends: tuple[str, ...] = ()
     distributions: tuple[str, ...] = ()  # the Python projects whose metadata it installed
     metadata_present: bool = True  # False once pip has removed that metadata
+    channel: str = ""  # a name, or a URL with no login
+    cache: str | None = None  # the unpacked copy that its files are links into
     damage: Damage = field(default_factory=Damage)
 
     @property

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -50,6 +51,21 @@ def optional_requirement(user: Distribution, name: str) -> Requirement | None:
     """What any extra of `user` asks of `name`."""
     texts = (text for text in user.requires if _EXTRA.search(text) and _name_of(text) == name)
     return next(filter(None, map(_parse, texts)), None)
+
+
+def holds(marker: Marker | str | None, markers: Mapping[str, str]) -> bool:
+    """Whether a marker is true of an interpreter. One that cannot be evaluated is taken to be."""
+    try:
+        return not marker or Marker(str(marker)).evaluate({"extra": "", **markers})
+    except (ValueError, KeyError):
+        return True
+
+
+def parse_or_none(requirement: str) -> Requirement | None:
+    try:
+        return Requirement(requirement)
+    except (ValueError, RecursionError):
+        return None
 
 
 @lru_cache(maxsize=8192)

@@ -11,6 +11,7 @@ from envdoctor.model.machine import Host, Shell
 from envdoctor.model.native import NativeCode, Rivalry
 from envdoctor.model.packages import CondaPackage, Distribution, Leftover, ModuleCopy, Overlap
 from envdoctor.model.project import Project
+from envdoctor.model.sources import ProjectSources
 from envdoctor.model.theano import TheanoSetup
 from envdoctor.model.toolchain import Toolchain
 from envdoctor.model.tpu import TpuFacts
@@ -40,6 +41,7 @@ class Snapshot:
     gpu: GpuFacts | None = None
     tpu: TpuFacts | None = None
     project: Project | None = None  # the user's own, where one was named
+    sources: ProjectSources | None = None  # read only where a cure installs something
     trials: tuple[Trial, ...] = ()
     imported_modules: tuple[str, ...] = ()  # top-level modules that the trials loaded
     results: tuple[Result, ...] = ()

@@ -158,7 +158,7 @@ def cannot_build() -> str | None:
 def index_trouble(environ: Mapping[str, str], cwd: str) -> str | None:
     """What went wrong, unless one of pip's indexes answers."""
     from envdoctor.installers.client import Index
-    from envdoctor.installers.settings import read_settings
+    from envdoctor.installers.machine import read_settings
 
     try:
         settings = read_settings("pip", environ, cwd)

@@ -193,7 +193,7 @@ class _Visit:
 
 
 def _against_policy(snapshot: Snapshot, build: Build) -> Iterator[Finding | Skipped]:
-    from envdoctor.collect.project.declared import read_declared
+    from envdoctor.collect.project.reader import read_declared
 
     try:
         requirements = read_declared(build.files, build.wanted.packages).requirements

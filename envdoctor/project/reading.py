@@ -3,16 +3,20 @@
 import os
 import statistics
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date, timedelta
 
 from envdoctor.checks.engine.case import known_distribution, provides
 from envdoctor.collect.files import read_bytes
+from envdoctor.collect.project.pyproject import inline_metadata
+from envdoctor.collect.project.reader import read_folder
 from envdoctor.errors import DoctorError
+from envdoctor.launch import shell_environ
 from envdoctor.model.finding import Evidence
-from envdoctor.model.project import Project, Role, Use
+from envdoctor.model.packages import canonical
+from envdoctor.model.project import Need, Project, Role, Use
 from envdoctor.project.layout import Layout
-from envdoctor.project.needs import Declarations, read_declarations
+from envdoctor.project.needs import needs_of, notebook_need
 from envdoctor.project.notebook import read_notebook
 from envdoctor.project.source import Source, read_source
 from envdoctor.text import decode
@@ -28,6 +32,15 @@ _ENVIRONMENT = ("pyvenv.cfg", "conda-meta")
 _ROLES, _TIMINGS = ("main", "test", "side"), ("load", "call", "branch")
 
 
+@dataclass
+class _Declarations:
+    """What the project's files say, and which of them could not be read."""
+
+    name: str
+    needs: list[Need]
+    unread: list[Evidence]
+
+
 def read_project(folder: str) -> Project:
     given, folder = folder, os.path.abspath(os.path.expanduser(folder))
     if not given.strip() or "\0" in given or not os.path.exists(folder):
@@ -36,18 +49,27 @@ def read_project(folder: str) -> Project:
         raise DoctorError(f"--project takes a folder, and {given} is a file")
     if not os.access(folder, os.R_OK | os.X_OK):
         raise DoctorError(f"--project {given}: you may not read this folder")
-    declared, paths = read_declarations(folder), list(_walk(folder))
+    files, paths = read_folder(folder, shell_environ()), list(_walk(folder))
+    unread = [
+        Evidence(each.text.removeprefix(each.file).lstrip(":, "), each.file)
+        for each in files.problems
+    ]
+    declared = _Declarations(canonical(files.project_name), list(needs_of(files)), unread)
     code = [path for path in paths if _suffix(path) in SIZE_LIMITS]
     if not (code or declared.needs or declared.unread):
         raise DoctorError(f"{folder} holds no Python file, notebook or requirements file")
-    sources = {path: _read(os.path.join(folder, path), declared) for path in code}
+    # Beside other code, a script that declares its own needs runs in an environment of its own.
+    only_scripts = files.is_empty and len(files.scripts) == len(code)
+    if only_scripts:
+        declared.needs += (need for script in files.scripts for need in needs_of(script))
+    sources = {path: _read(os.path.join(folder, path), declared, only_scripts) for path in code}
     layout = Layout(sources, [path for path in paths if path not in sources])
-    uses = _foreign_uses(sources, layout, layout.roles(declared.is_packaged), declared)
+    uses = _foreign_uses(sources, layout, layout.roles(files.is_packaged), declared)
     return Project(
         folder,
         declared.name,
-        declared.version,
-        layout.is_library(declared.is_packaged),
+        files.version,
+        layout.is_library(files.is_packaged),
         len(code),
         _modified(os.path.join(folder, path) for path in code),
         tuple(_thinned(uses)),
@@ -84,17 +106,19 @@ def _walk(folder: str) -> Iterator[str]:
         yield from (f"{inside}/{name}".removeprefix("./") for name in sorted(wanted))
 
 
-def _read(path: str, declared: Declarations) -> Source:
+def _read(path: str, declared: _Declarations, with_scripts: bool) -> Source:
     limit = SIZE_LIMITS[_suffix(path)]
     try:
         if len(data := read_bytes(path, limit + 1)) > limit:
             raise ValueError(f"it is larger than {limit >> 20} MB, the limit")
         if _suffix(path) == ".py":
-            source = read_source([(None, decode(data))])
+            if inline_metadata(text := decode(data)) is not None and not with_scripts:
+                raise ValueError("it declares its own needs, and runs in an environment of its own")
+            source = read_source([(None, text)])
         else:
             notebook = read_notebook(decode(data))
-            for cell, text in notebook.installs:
-                declared.add([text], path, optional=True, cell=cell)
+            needs = (notebook_need(word, path, cell) for cell, word in notebook.installs)
+            declared.needs += filter(None, needs)
             source = read_source(notebook.cells)
     except (OSError, ValueError) as error:
         declared.unread.append(Evidence(str(getattr(error, "strerror", error)), path))
@@ -106,7 +130,10 @@ def _read(path: str, declared: Declarations) -> Source:
 
 
 def _foreign_uses(
-    sources: Mapping[str, Source], layout: Layout, roles: Mapping[str, Role], declared: Declarations
+    sources: Mapping[str, Source],
+    layout: Layout,
+    roles: Mapping[str, Role],
+    declared: _Declarations,
 ) -> Iterator[Use]:
     assigned = {name for source in sources.values() for name in source.assigned}
     needed = {need.name for need in declared.needs}

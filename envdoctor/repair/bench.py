@@ -1,33 +1,45 @@
 """Sets up a rehearsal: a workspace on the environment's file system, the clone and its tools."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 from envdoctor.collect.children import Children
 from envdoctor.collect.patient import Patient
+from envdoctor.collect.project.related import project_sources, related_project
 from envdoctor.immutable import immutable
 from envdoctor.installers.client import Index
-from envdoctor.installers.settings import IndexSettings, read_settings
+from envdoctor.installers.project import fetcher
+from envdoctor.installers.settings import IndexSettings
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.repair import records, tree
+from envdoctor.model.sources import ProjectSources
 from envdoctor.repair.clone import Clone
 from envdoctor.repair.journal import Journal
+from envdoctor.repair.limits import Limit, limits_of
 from envdoctor.repair.request import Dialogue
+from envdoctor.repair.supply import Supply
 from envdoctor.repair.tools import Runner
-from envdoctor.repair.wheels import WheelInstaller, usual_installer
-from envdoctor.repair.wishes import Wishes, read_wishes
-from envdoctor.repair.workspace import make_workspace, remove_workspaces
+from envdoctor.repair.wheels import WheelInstaller
+from envdoctor.repair.workspace import make_clone, remove_workspaces
 
 
 @immutable
 class Bench:
     clone: Clone
     runner: Runner
-    settings: IndexSettings
-    index: Index
-    wishes: Wishes
+    supply: Supply
+    sources: ProjectSources  # for the commands that a plan prints
     dialogue: Dialogue
+
+    @property
+    def settings(self) -> IndexSettings:
+        return self.supply.settings
+
+    @property
+    def index(self) -> Index:
+        return self.supply.index
+
+    def limits(self, snapshot: Snapshot) -> list[Limit]:
+        return limits_of(self.supply.project, snapshot)
 
     def progress(self, text: str) -> None:
         self.dialogue.progress(text)
@@ -43,28 +55,13 @@ def open_bench(
     """The journal's lock must be held."""
     with Children(patient) as children:
         owner = children.owner
-    wishes = read_wishes(patient, snapshot.project)
-    own = read_settings(usual_installer(snapshot), patient.environ, patient.cwd, patient.prefix)
-    settings = wishes.extend(own)
+    fetch = fetcher(patient.environ, patient.cwd, patient.prefix)
+    project = related_project(patient, snapshot, fetch)
+    supply = Supply(project, patient, snapshot)
+    sources = project_sources(project, patient, snapshot)
     try:
-        workspace, links = make_workspace(journal, owner)
         dialogue.progress("Making a copy of the environment")
-        clone = Clone(patient, workspace, _parts(journal.prefix, snapshot))
-        clone.create(links)
-        yield Bench(clone, Runner(workspace, owner), settings, Index(settings), wishes, dialogue)
+        clone = make_clone(journal, patient, snapshot, owner)
+        yield Bench(clone, Runner(clone.workspace, owner), supply, sources, dialogue)
     finally:
         remove_workspaces(journal)
-
-
-def _parts(prefix: str, snapshot: Snapshot) -> list[str]:
-    """What to clone: a system's prefix, and conda's base, hold much that is not Python's."""
-    python, names = snapshot.interpreter, os.listdir(prefix)
-    if snapshot.environment.kind == "conda" and "pkgs" in names:
-        return [name for name in names if name not in ("pkgs", "envs", "conda-bld")]
-    if snapshot.environment.kind != "system" or python is None or python.is_windows:
-        return [""]
-    places = [python.executable, python.real_executable, python.stdlib, python.include]
-    places += [python.scripts, *python.site_packages]
-    places += [entry.path for entry in python.path if entry.origin in ("site", "stdlib")]
-    places += [f"{prefix}/lib/{n}" for n in tree.View(prefix).names("lib") if "libpython" in n]
-    return [part for place in places if (part := records.inside(prefix, place))]

@@ -11,11 +11,10 @@ from envdoctor.installers.client import Index
 from envdoctor.model.actions import Action, Install, Realign, Rebuild, RebuildVenv, is_automatic
 from envdoctor.model.finding import Finding
 from envdoctor.model.packages import Distribution, canonical
-from envdoctor.model.requirements import satisfies
+from envdoctor.model.requirements import parse_or_none, satisfies
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.repair.provenance import is_unlisted
 from envdoctor.repair.releases import History
-from envdoctor.repair.wishes import parse
 from envdoctor.setup.target import target_of
 
 # What people choose an environment for. Everything else moves before one of these does.
@@ -87,7 +86,7 @@ def cures_for(finding: Finding, snapshot: Snapshot, index: Index) -> Iterator[Cu
         cure = Cure(
             actions, plain.reason, frozenset([search.user]), requirement != search.known_fit
         )
-        if (parsed := parse(requirement)) and is_framework(canonical(parsed.name)):
+        if (parsed := parse_or_none(requirement)) and is_framework(canonical(parsed.name)):
             last.append(cure)
         else:
             yield cure
@@ -113,15 +112,12 @@ def _second_tries(cure: Cure, present: dict[str, Distribution], index: Index) ->
     if not reinstalls:
         return
     # A file that was written to in place is damaged in the cache that it is linked to as well.
-    if any(each.damage.altered for each in present.values() if each.name in cure.at_fault) or any(
-        each.conda for each in reinstalls
-    ):
-        yield replace(cure, fresh=True)
+    yield replace(cure, fresh=True)
 
     def loosened(action: Action, operator: str) -> Action:
         if not isinstance(action, Install) or action not in reinstalls or action.conda:
             return action
-        pins = filter(None, map(parse, action.requirements))
+        pins = filter(None, map(parse_or_none, action.requirements))
         old = [present[name] for each in pins if (name := canonical(each.name)) in present]
         if not (action.binary_only or any(is_unlisted(index, each) for each in old)):
             return action

@@ -1,6 +1,7 @@
 """A rehearsed cure as a person reads it, with the commands that they could type instead."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 from envdoctor.checks.engine import commands
 from envdoctor.checks.engine.case import Case
@@ -11,8 +12,7 @@ from envdoctor.repair.candidates import Cure
 
 
 def render(actions: Iterable[Action], snapshot: Snapshot) -> tuple[str, ...]:
-    case = Case(snapshot)
-    return tuple(line for action in actions for line in commands.commands_for(action, case))
+    return tuple(commands.commands_for_all(list(actions), Case(snapshot)))
 
 
 def commands_for(cure: Cure, changes: Sequence[Change], snapshot: Snapshot) -> tuple[str, ...]:
@@ -45,7 +45,8 @@ def with_step(steps: list[Step], new: Step) -> list[Step]:
         if change.manager and (first := earlier.get(change.name)):
             why = first.irreplaceable or change.irreplaceable
             details = change.new, change.manager, change.download_bytes, why
-            net += [Change.of(change.name, first.old, *details)] if first.old or change.new else []
+            if first.old or change.new:
+                net.append(replace(Change.of(change.name, first.old, *details), kept=change.kept))
         else:
             net.append(change)
     kept = [each for each in last.changes if each.name not in {c.name for c in new.changes}]

@@ -4,12 +4,15 @@ import contextlib
 import json
 import os
 import re
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from envdoctor.base.urls import expanded
+from envdoctor.collect.conda import channel_of
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.collect.patient import on_path
+from envdoctor.collect.project.declared import Declared
+from envdoctor.installers.conda import channel_order, configured_channels, is_public
 from envdoctor.model.paths import is_within
 from envdoctor.model.repair import Change
 from envdoctor.repair import tree
@@ -40,8 +43,15 @@ def find_tool(prefix: str, environ: Mapping[str, str]) -> str | None:
 
 
 class Conda:
-    def __init__(self, runner: Runner, root: str, tool: str, environ: Mapping[str, str]) -> None:
-        self.runner, self.root, self.tool = runner, root, tool
+    def __init__(
+        self,
+        runner: Runner,
+        root: str,
+        tool: str,
+        environ: Mapping[str, str],
+        declared: Declared,
+    ) -> None:
+        self.runner, self.root, self.tool, self.declared = runner, root, tool, declared
         self.environ = dict(environ) | {
             "CONDA_REGISTER_ENVS": "false",
             "CONDA_AUTO_UPDATE_CONDA": "false",
@@ -50,18 +60,46 @@ class Conda:
 
     def install(self, specs: Sequence[str], reinstall: bool, fresh: bool) -> list[Change]:
         before = self._records()
-        flags = [word for channel in _channels(before) for word in ("-c", channel)]
-        environ = self.environ
+        absent = set(map(spec_name, specs)) - before.keys()
+        specs = [
+            *specs,
+            *(s for s in self.declared.conda if spec_name(s) in absent and s not in specs),
+        ]
+        # In a variable: an address can hold a token, and anyone can read arguments.
+        channels = ",".join(self._channels(before, specs, reinstall))
+        environ = self.environ | ({"CONDA_CHANNELS": channels} if channels else {})
+        flags = []
         if fresh:
             cache = self.runner.folder(f"conda-{len(list_folder(self.runner.workspace))}")
             environ = environ | {"CONDA_PKGS_DIRS": cache, "CONDA_ALWAYS_SOFTLINK": "false"}
         again = [name for name in map(spec_name, specs) if reinstall and name in before]
-        if again and _name(self.tool) == "conda":
+        # conda's --force-reinstall fetches the address on record, which has no login.
+        is_open = all(is_public(channel_of(before[name])) for name in again)
+        if again and is_open and _name(self.tool) == "conda":
             flags.append("--force-reinstall")
         elif again:  # mamba's --force-reinstall fails on a package that has left its cache
             self._run(["remove", "--force", *again], before, environ)
         self._run(["install", *flags, *specs], before, environ)
+        self._require_same_channels(before, specs)
         return self._changes(before, again)
+
+    def _channels(self, records: _Records, specs: Sequence[str], reinstall: bool) -> list[str]:
+        """A package that is named is looked for first where it came from."""
+        own = [channel_of(records[name]) for name in map(spec_name, specs) if name in records]
+        recorded = list(map(channel_of, records.values()))
+        first = [each for each in own if reinstall or recorded.count(each) * 2 < len(recorded)]
+        first = [each for each in first if reinstall or not is_public(each)]
+        declared = [expanded(channel, self.environ) for channel in self.declared.channels]
+        return channel_order(
+            declared, configured_channels(self.tool, self.environ), recorded, first
+        )
+
+    def _require_same_channels(self, before: _Records, specs: Sequence[str]) -> None:
+        after, named = self._records(), {spec_name(spec) for spec in specs if "::" in spec}
+        for name in before.keys() & after.keys() - named:
+            old, new = channel_of(before[name]), channel_of(after[name])
+            if old and old != new and not is_public(old):
+                raise Unfit(f"conda would take {name} from {new}, and it came from {old}")
 
     def remove(self, names: Sequence[str]) -> list[Change]:
         """Only those: the check that follows shows whether anything needed them."""
@@ -105,17 +143,6 @@ def spec_name(spec: str) -> str:
 
 def _label(record: Mapping[str, Any] | None) -> str | None:
     return None if record is None else f"{record.get('version')}={record.get('build')}"
-
-
-def _channels(records: _Records) -> list[str]:
-    """Those that the packages came from, most used first, and by name so that mirrors apply."""
-    names = Counter(
-        re.sub(r"/(noarch|(linux|osx|win)-\w+)/?$", "", record.get("channel") or "")
-        for record in records.values()
-    )
-    short = (re.sub(r"^https://conda\.anaconda\.\w+/", "", name) for name, _ in names.most_common())
-    known = ("defaults" if name.startswith("pkgs/") else name for name in short)
-    return [name for name in dict.fromkeys(known) if re.match(r"\w", name) and name != "pypi"]
 
 
 def _name(tool: str) -> str:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from envdoctor.model.packages import Distribution, canonical
+from envdoctor.model.requirements import parse_or_none
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.repair.wishes import parse
 
 _LIBRARY = re.compile(r"nvidia-(?!ml-py).+|cuda-toolkit")
 
@@ -37,5 +37,5 @@ def left_behind(
 
 def _libraries_of(distributions: Iterable[Distribution]) -> set[str]:
     """Those of extras too: metadata does not say which extras were asked for."""
-    wanted = (parse(text) for each in distributions for text in each.requires)
+    wanted = (parse_or_none(text) for each in distributions for text in each.requires)
     return {name for each in wanted if each and is_cuda_wheel(name := canonical(each.name))}

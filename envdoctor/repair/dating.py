@@ -6,7 +6,8 @@ import shutil
 from datetime import datetime, timedelta, timezone
 
 from envdoctor.collect import process
-from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import IndexUnavailable
 from envdoctor.model.project import Project
 
 _EARLIEST = datetime(2008, 1, 1, tzinfo=timezone.utc)  # archivers write 1970 or 1980 for no date

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 from packaging.requirements import Requirement
 
-from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import IndexUnavailable
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.packages import canonical
 from envdoctor.model.tags import supported_tags

@@ -11,11 +11,12 @@ from envdoctor.collect.files import list_folder
 from envdoctor.collect.metadata import read_installed
 from envdoctor.immutable import immutable
 from envdoctor.installers.client import Index
+from envdoctor.installers.settings import IndexSettings
 from envdoctor.model.actions import Install, Rebuild
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.packages import CondaPackage, Distribution, canonical
 from envdoctor.model.repair import Change
-from envdoctor.model.requirements import satisfies
+from envdoctor.model.requirements import parse_or_none, satisfies
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.repair import edits, provenance, records, site, tree
 from envdoctor.repair.bench import Bench
@@ -27,9 +28,9 @@ from envdoctor.repair.ledger import Edit, Ledger
 from envdoctor.repair.room import require_room
 from envdoctor.repair.selection import Selector
 from envdoctor.repair.state import cache_folder
+from envdoctor.repair.supply import with_own_index
 from envdoctor.repair.tools import DragsFramework, Repeated, Unfit, Unreachable
 from envdoctor.repair.wheels import WheelInstaller
-from envdoctor.repair.wishes import parse
 from envdoctor.report.repair import megabytes
 from envdoctor.text import listing
 
@@ -43,6 +44,7 @@ class _Parting:
 
     distribution: Distribution
     identity: frozenset[str]
+    hashes: dict[str, str]  # of its modules
     irreplaceable: str | None  # for where it came from
     edits: tuple[Edit, ...]
 
@@ -59,8 +61,8 @@ class Exchange:
         self._ledger = Ledger(bench.clone, [*snapshot.conda_packages, *snapshot.distributions])
         self._losses: dict[str, list[str]] = {}  # by package: what of the user's goes with it
         self._kept: dict[str, tuple[str, ...]] = {}
-        markers = snapshot.interpreter.markers if snapshot.interpreter else {}
-        self._wishes = bench.wishes.limits(markers)
+        self._limits = bench.limits(snapshot)
+        self._sourced: set[str] = set()  # these come from the very place that is on record
 
     @property
     def changes(self) -> list[Change]:
@@ -118,9 +120,9 @@ class Exchange:
         packages = {each.name: each for each in self.snapshot.conda_packages}
         for change in changes:
             version = (change.new or "").partition("=")[0]
-            for wish in self._wishes if change.kind == "replace" else ():
-                if wish.name == change.name and not wish.admits(version):
-                    raise Unfit(f"{wish}, and conda chose {version}")
+            for limit in self._limits if change.kind == "replace" else ():
+                if limit.name == change.name and not limit.admits(version):
+                    raise Unfit(f"{limit}, and conda chose {version}")
             if old := packages.get(change.name):
                 self._settle_conda_edits(old, change)
             yield self._with_edits(change)
@@ -136,9 +138,7 @@ class Exchange:
     def install(self, actions: Sequence[Install]) -> None:
         if not actions:
             return
-        installer = self.bench.installer(self._python.release)
-        for action in actions:
-            installer = installer.using(action.index_url)
+        self.bench.supply.require_understood()
         asked = [(self._parse(text), action) for action in actions for text in action.requirements]
         # A reinstall to another build is a move, and may need other dependencies.
         same = [each for each, action in asked if action.reinstall and self._is_installed_as(each)]
@@ -146,14 +146,44 @@ class Exchange:
             self._exact(each) if a.reinstall else each for each, a in asked if each not in same
         ]
         binary = {canonical(each.name) for each, action in asked if action.binary_only}
+        installer = replace(
+            self.bench.installer(self._python.release), settings=self._settings(asked, same)
+        )
+        binary -= {name for name, source in installer.settings.sources.items() if source.url}
         chosen = {canonical(each.name): each for each in self._select(installer, moving, binary)}
         again = [self._bare(each) for each in same]
         chosen = {canonical(each.name): each for each in again} | chosen
-        self._require_new(chosen, installer.settings.extra_index_urls)
+        self._sourced = {
+            *installer.settings.sources,
+            *(n for n, each in chosen.items() if each.url),
+        }
+        self._require_new(chosen, tuple(filter(None, (each.index_url for each in actions))))
         if chosen:
             self._fetch(installer, chosen, binary)
 
+    def _settings(
+        self, asked: list[tuple[Requirement, Install]], same: list[Requirement]
+    ) -> IndexSettings:
+        supply = self.bench.supply
+        supply.require_known_source([canonical(each.name) for each, _ in asked if each not in same])
+        settings = supply.for_packages([canonical(each.name) for each, _ in asked])
+        for wanted, action in asked:
+            name = canonical(wanted.name)
+            if old := self._old(name):
+                source = supply.source_of(old, again=wanted in same, other_build=action.binary_only)
+                settings = settings.with_sources([source] if source else [])
+        for url in {action.index_url for _, action in asked if action.index_url}:
+            names = (canonical(each.name) for each, action in asked if action.index_url == url)
+            settings = with_own_index(settings, url, names)
+        return settings
+
+    def _old(self, name: str) -> Distribution | None:
+        gone = self._parted.get(name)
+        return gone.distribution if gone else self._present.get(name)
+
     def rebuild(self, action: Rebuild) -> None:
+        self.bench.supply.require_understood()
+        self._sourced = {action.name}  # the builder sees to that
         builder, name = Builder(self.bench, action, self.snapshot), action.name
         old, prefix = self._parting(self._present[name]), self.bench.runner.folder("unpacked")
         if not old.irreplaceable and any(each.path.endswith(".py") for each in old.edits):
@@ -172,8 +202,10 @@ class Exchange:
         if not wanted:
             return []
         self.bench.progress(f"Resolving {listing(map(str, wanted))}")
+        locked = self.bench.supply.project.declared.locked_versions
+        absent = [f"{name}=={v}" for name, v in locked.items() if not self._old(name)]
         selector = Selector(
-            installer, self._present, self._python.markers, self._wishes, self.cure.limits
+            installer, self._present, self._python.markers, self._limits, self.cure.limits, absent
         )
         compiled = {n for n, d in self._present.items() if any("-any" not in t for t in d.tags)}
         try:
@@ -185,7 +217,7 @@ class Exchange:
         else:
             binary |= compiled if self.cure.guess else set()
         exact = {canonical(each.name) for each in wanted if "===" in str(each)}
-        return [self._exact(each, each.name in exact) for each in map(self._parse, chosen)]
+        return [self._exact(each, each.name in exact) for each in map(Requirement, chosen)]
 
     def _require_new(self, chosen: dict[str, Requirement], indexes: tuple[str, ...]) -> None:
         pins, names = frozenset(map(str, chosen.values())), chosen.keys()
@@ -208,15 +240,19 @@ class Exchange:
         sizes = download_sizes(index, chosen.values(), self._python)
         parting = {n: self._parting(self._present[n]) for n in chosen if n in self._present}
         parting |= {name: self._parted[name] for name in chosen if name in self._parted}
-        unlisted = {n for n, p in parting.items() if provenance.is_unlisted(index, p.distribution)}
+        sources = installer.settings.sources
+        direct = {n for n, each in chosen.items() if each.url or (n in sources and sources[n].url)}
+        indexed = {name: old.distribution for name, old in parting.items() if name not in direct}
+        unlisted = {name for name, old in indexed.items() if provenance.is_unlisted(index, old)}
         # Building a source archive runs its code, before anything shows whose it is.
-        doubtful = unlisted | {n for n, p in parting.items() if p.distribution.direct_url}
+        doubtful = unlisted | {name for name, old in indexed.items() if old.direct_url}
+        doubtful |= indexed.keys() if self.bench.supply.is_in_doubt else set()
         wanted = list(map(str, chosen.values()))
         self._agree(sum(filter(None, sizes.values())), wanted)
         self.bench.progress(f"Rehearsing: install {listing(wanted)}")
         prefix = self.bench.runner.folder("unpacked")
         try:
-            only_wheels = (binary | doubtful) & chosen.keys()
+            only_wheels = (binary | doubtful) & chosen.keys() - direct
             fresh = self.cure.fresh or any(map(self._has_spoiled_cache, parting.values()))
             manager = installer.unpack(wanted, prefix, only_wheels, fresh)
             self._admit(prefix, chosen.keys(), parting, unlisted, manager, sizes)
@@ -323,17 +359,30 @@ class Exchange:
         if unlisted and not was.unreadable:
             why = why or "is a version that the index does not have"
             self._require_fault(was.name, why)
-        is_same_source = was.direct_url and was.direct_url == new.direct_url
-        if not is_same_source and not provenance.is_same_project(
-            was, old.identity, new, bool(why), not unlisted
-        ):
-            origin = why or "describes itself differently"
-            raise Unfit(f"{was} {origin}, and the index's {new.name} may be another project")
+        if was.origin and was.origin == new.origin:
+            # Its folder or file may have changed since, and the old code then exists nowhere else.
+            why = why if provenance.module_hashes(new) != old.hashes else None
+        elif new.name not in self._sourced:
+            self._require_same_project(old, new, why, unlisted)
         copies = [d for d in self.snapshot.distributions if d.name == new.name]
         versions = " and ".join(
             dict.fromkeys(d.version for d in copies if d.location == was.location)
         )
         return Change.of(new.name, versions, new.version, manager, size, why)
+
+    def _require_same_project(
+        self, old: _Parting, new: Distribution, why: str | None, unlisted: bool
+    ) -> None:
+        was = old.distribution
+        if provenance.is_namesake(was, old.hashes, new):
+            raise Unfit(
+                f"the index's {new} holds other code than the installed one, which came from"
+                " another place. Name that index in your installer's settings, or the project that"
+                " names it with --project"
+            )
+        if not provenance.is_same_project(was, old.identity, new, bool(why), not unlisted):
+            origin = why or "describes itself differently"
+            raise Unfit(f"{was} {origin}, and the index's {new.name} may be another project")
 
     def _orphans(self, arrivals: list[Distribution]) -> set[str]:
         if not any(is_cuda_wheel(each.name) for each in arrivals):
@@ -354,7 +403,9 @@ class Exchange:
         is_known = all(each.has_record for each in copies if each.location == distribution.location)
         found = [edit for each in copies if is_known for edit in self._ledger.edits_of(each)]
         identity = provenance.identity(distribution.metadata_path)
-        return _Parting(distribution, identity, why, tuple(found))
+        return _Parting(
+            distribution, identity, provenance.module_hashes(distribution), why, tuple(found)
+        )
 
     def _require_fault(self, name: str, why: str) -> None:
         # A guess at another version is no reason to give up someone's patch.
@@ -375,12 +426,10 @@ class Exchange:
 
     def _requested(self) -> set[str]:
         texts = (t for a in self.cure.actions if isinstance(a, Install) for t in a.requirements)
-        return {canonical(each.name) for each in map(parse, texts) if each}
+        return {canonical(each.name) for each in map(parse_or_none, texts) if each}
 
     def _is_installed_as(self, requirement: Requirement) -> bool:
-        name = canonical(requirement.name)
-        gone = self._parted.get(name)
-        old = gone.distribution if gone else self._present.get(name)
+        old = self._old(canonical(requirement.name))
         if (
             old is None
             or requirement.extras
@@ -393,7 +442,7 @@ class Exchange:
         """A reinstall with no version is of the installed one."""
         old = self._present.get(canonical(requirement.name))
         return (
-            old and satisfies(old.version, str(requirement.specifier)) and parse(old.pin)
+            old and satisfies(old.version, str(requirement.specifier)) and parse_or_none(old.pin)
         ) or requirement
 
     def _exact(self, requirement: Requirement, anyway: bool = False) -> Requirement:
@@ -416,6 +465,6 @@ class Exchange:
 
     @staticmethod
     def _parse(text: str) -> Requirement:
-        if (requirement := parse(text)) is None or requirement.url:
+        if (requirement := parse_or_none(text)) is None or requirement.url:
             raise Unfit(f"`{text}` is not a requirement that an index can serve")
         return requirement

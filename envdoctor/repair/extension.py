@@ -1,7 +1,6 @@
 """A package that was compiled against another torch: a wheel that suits, or a new build."""
 
 import contextlib
-import json
 import os
 import re
 import shutil
@@ -9,19 +8,19 @@ import tarfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
-from urllib.request import url2pathname
 
+from envdoctor.base.urls import local_path
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.collect.toolchain import read_toolchain
 from envdoctor.collect.torch_abi import abi_of_torch
-from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.client import Index
 from envdoctor.installers.download import download
+from envdoctor.installers.http import IndexUnavailable
 from envdoctor.installers.releases import File, Release
 from envdoctor.model.actions import Install, Realign, Rebuild
 from envdoctor.model.finding import Finding, Fix
 from envdoctor.model.packages import Distribution, canonical
-from envdoctor.model.requirements import release
+from envdoctor.model.requirements import parse_or_none, release
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.tags import supported_tags
 from envdoctor.repair import provenance, records, site, tree
@@ -30,7 +29,6 @@ from envdoctor.repair.candidates import Cure, cures_for, installed
 from envdoctor.repair.room import require_room
 from envdoctor.repair.tools import Unfit, Unreachable
 from envdoctor.repair.wheels import WheelInstaller
-from envdoctor.repair.wishes import parse
 from envdoctor.setup import torch_builds
 from envdoctor.setup.target import target_of
 from envdoctor.setup.torch_sources import read_source
@@ -127,19 +125,16 @@ class Builder:
 
     def _source(self, scratch: str) -> str:
         """What it was built from, for an installer's command line."""
-        origin = _table(self._origin)
-        url, inside = str(origin.get("url", "")), str(origin.get("subdirectory", ""))
-        fragment = f"#subdirectory={inside}" if inside else ""
-        if not url or url.endswith(".whl"):
+        old = self._old
+        if not old.direct_url or old.is_from_wheel_file:
             return self._archive(scratch)
-        if isinstance(vcs := origin.get("vcs_info"), dict):
-            return f"{self._old.name} @ {vcs.get('vcs')}+{url}@{vcs.get('commit_id')}{fragment}"
-        path = url2pathname(urlsplit(url).path) if url.startswith("file:") else None
-        if path and not os.path.exists(path):
-            raise Unfit(f"{self._old} was built from {path}, which is no longer there")
-        if path and os.path.isdir(path):
-            return os.path.join(self._copied(path, os.path.join(scratch, "source")), inside)
-        return f"{self._old.name} @ {url}{fragment}"
+        path = local_path(old.direct_url)
+        if not old.origin_exists:
+            raise Unfit(f"{old} was built from {path}, which is no longer there")
+        if os.path.isdir(path) and not old.vcs:
+            copy = self._copied(path, os.path.join(scratch, "source"))
+            return os.path.join(copy, old.subdirectory)
+        return f"{old.name} @ {self._bench.settings.signed_in(str(old.origin))}"
 
     def _copied(self, folder: str, to: str) -> str:
         """A real copy: a build writes into its files. Environments inside it are left out."""
@@ -196,7 +191,7 @@ class Builder:
         """With no isolation the build needs them at hand, but the environment need not."""
         wanted = dict(zip(torch_builds.BUILD_TOOLS, torch_builds.BUILD_TOOLS, strict=True))
         asked = described.build_requires if (described := read_source(source)) else ()
-        wanted |= {canonical(each.name): str(each) for each in map(parse, asked) if each}
+        wanted |= {canonical(each.name): str(each) for each in map(parse_or_none, asked) if each}
         present = installed(self._snapshot)
         absent = [text for name, text in wanted.items() if name not in present]
         if release(self._torch.version) < (2, 2):  # it imports what later releases have dropped
@@ -206,7 +201,7 @@ class Builder:
         with contextlib.suppress(Unfit):  # the build may do without them, or will say what it lacks
             pins = self._installer.resolve(absent, [self._torch.pin], ()) if absent else {}
             if pins:
-                self._installer.unpack([f"{n}=={v}" for n, v in pins.items()], prefix, (), False)
+                self._installer.unpack(list(pins.values()), prefix, (), False)
                 variables["PYTHONPATH"] = str(site.unpacked_site(prefix))
                 path += [os.path.join(prefix, name) for name in ("bin", "Scripts")]
         path.append(self._bench.clone.patient.environ.get("PATH", os.defpath))
@@ -214,7 +209,7 @@ class Builder:
 
     def _keep_origin(self, unpacked: Path) -> None:
         """It must name the real source, and not the copy, for the next rebuild to find."""
-        is_from_index = _table(self._origin).get("url", ".whl").endswith(".whl")
+        is_from_index = not self._old.direct_url or self._old.is_from_wheel_file
         for name in (each for each in list_folder(str(unpacked)) if each.endswith(".dist-info")):
             path = f"{name}/direct_url.json"
             if not (unpacked / path).exists():
@@ -225,10 +220,3 @@ class Builder:
             else:
                 tree.replace_contents(str(unpacked / path), self._origin.encode())
                 records.correct(str(unpacked), [f"{name}/RECORD"], {path})
-
-
-def _table(text: str) -> dict[str, str]:
-    with contextlib.suppress(ValueError, RecursionError):
-        if isinstance(data := json.loads(text), dict) and isinstance(data.get("url"), str):
-            return data
-    return {}

@@ -7,10 +7,10 @@ from envdoctor.knowledge import gpu as known
 from envdoctor.model.actions import Action, Install, RunCommand, Uninstall
 from envdoctor.model.finding import Finding
 from envdoctor.model.gpu import GpuBuild, dotted
-from envdoctor.model.requirements import satisfies
+from envdoctor.model.requirements import parse_or_none, satisfies
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.repair.candidates import Cure, installed
-from envdoctor.repair.wishes import Wish, parse
+from envdoctor.repair.limits import Limit
 from envdoctor.setup import catalogue
 from envdoctor.setup.builds import Build, Want, fitting_sets
 from envdoctor.setup.refusal import NoBuild, why_no_set
@@ -63,16 +63,20 @@ class Refit:
 
     snapshot: Snapshot
     target: Target
-    wishes: Sequence[Wish] = ()
+    limits: Sequence[Limit] = ()
     cuda_only: bool = False  # leave alone what is not a CUDA build now
 
     @classmethod
     def of(
-        cls, snapshot: Snapshot, environ: Mapping[str, str], wishes: Sequence[Wish], cuda_only: bool
+        cls,
+        snapshot: Snapshot,
+        environ: Mapping[str, str],
+        limits: Sequence[Limit],
+        cuda_only: bool,
     ) -> "Refit":
         glibc = snapshot.interpreter.libc_version if snapshot.interpreter else ""
         target = target_of(snapshot.host, snapshot.gpu, glibc, environ)
-        return cls(snapshot, target, wishes, cuda_only)
+        return cls(snapshot, target, limits, cuda_only)
 
     def builds(self, snapshot: Snapshot) -> list[GpuBuild]:
         if self.target.others:  # for which only PyTorch's builds are known
@@ -115,7 +119,7 @@ class Refit:
         present, wants = installed(self.snapshot), []
         for build in self.builds(self.snapshot):
             name = build.framework or ""
-            own = (w for w in self.wishes if catalogue.framework_of(w.name) == name)
+            own = (w for w in self.limits if catalogue.framework_of(w.name) == name)
             specifier = ",".join(str(wish.requirement.specifier) for wish in own)
             version = present[name].version if name in present else build.version
             wants.append(Want(name, version, specifier, tuple(present)))
@@ -135,7 +139,7 @@ class Refit:
         actions: list[Action] = []
         family = {n for n in present for b in builds if catalogue.framework_of(n) == b.framework}
         for build in builds:
-            named = {each.name for each in map(parse, build.requirements) if each}
+            named = {each.name for each in map(parse_or_none, build.requirements) if each}
             if rivals := [name for name in build.rivals if name in present]:
                 # They shared its files, so the build that stays is installed afresh.
                 shared = () if build.framework == "jax" else named & family
@@ -143,7 +147,7 @@ class Refit:
             limits = [
                 text
                 for text in build.constraints
-                if (limit := parse(text))
+                if (limit := parse_or_none(text))
                 if limit.name not in present
                 or not satisfies(present[limit.name].version, str(limit.specifier))
             ]

@@ -18,8 +18,9 @@ from envdoctor.model.actions import (
 from envdoctor.model.gpu import dotted
 from envdoctor.model.packages import canonical
 from envdoctor.model.repair import Change
+from envdoctor.model.requirements import parse_or_none
 from envdoctor.model.snapshot import Snapshot
-from envdoctor.repair import records, site, tree, venv
+from envdoctor.repair import edits, records, site, tree, venv
 from envdoctor.repair.bench import Bench
 from envdoctor.repair.candidates import Cure, installed
 from envdoctor.repair.clone import Clone
@@ -27,7 +28,6 @@ from envdoctor.repair.conda import Conda, find_tool, spec_name
 from envdoctor.repair.exchange import Exchange
 from envdoctor.repair.provenance import foreign_origin
 from envdoctor.repair.tools import Unfit
-from envdoctor.repair.wishes import parse
 from envdoctor.setup.target import target_of
 
 
@@ -70,6 +70,8 @@ def perform(bench: Bench, cure: Cure, snapshot: Snapshot, tried: set[object]) ->
     for reinstall in (False, True):
         specs = [s for a in conda_installs if a.reinstall == reinstall for s in a.requirements]
         if specs:
+            bench.supply.require_understood()
+            bench.supply.require_known_source([] if reinstall else list(map(spec_name, specs)))
             bench.progress(f"Rehearsing: conda install {' '.join(specs)}")
             exchange.make_way_for_conda(set(map(spec_name, specs)))
             changes += exchange.vet_conda(
@@ -93,7 +95,7 @@ def _by_manager(action: Install, snapshot: Snapshot) -> Iterator[Install]:
         yield Install(tuple(specs), action.reinstall, conda=True)
         return
     for text in action.requirements:
-        wanted = parse(text)
+        wanted = parse_or_none(text)
         owned = present.get(canonical(wanted.name)) if wanted else None
         if wanted and owned and (name := owned.conda_package):
             same = action.reinstall and name in builds
@@ -112,7 +114,8 @@ def _conda(bench: Bench, snapshot: Snapshot) -> Conda:
     # On a login node, the solver finds no driver by itself.
     cuda = target_of(snapshot.host, snapshot.gpu).cuda
     told = {"CONDA_OVERRIDE_CUDA": dotted(cuda[:2])} if cuda else {}
-    return Conda(bench.runner, bench.clone.root, tool, {**told, **original.environ})
+    environ = {**told, **bench.clone.patient.environ}
+    return Conda(bench.runner, bench.clone.root, tool, environ, bench.supply.project.declared)
 
 
 def _own_path(clone: Clone, path: str) -> str:
@@ -155,11 +158,13 @@ def _rebuild(bench: Bench, action: RebuildVenv, snapshot: Snapshot) -> Iterator[
 def _carry_over(bench: Bench, old_site: str, release: tuple[int, int]) -> Iterator[Change]:
     """Install a venv's packages afresh, for another release of Python than they were for."""
     root, installer = bench.clone.root, bench.installer(release)
+    bench.supply.require_understood()
     names = (name for name in list_folder(old_site) if name.endswith(("-info", ".egg-link")))
     old = {each.name: each for each in (read_installed(old_site, n).distribution for n in names)}
     for each in old.values():
         if why := foreign_origin(each) or (each.unreadable and "has no readable metadata"):
             raise Unfit(f"its Python is gone, and {each.name} {why}; install that Python again")
+    bench.supply.require_known_source(old)
     compiled = [n for n, each in old.items() if not all(t.endswith("-any") for t in each.tags)]
     new_site = "lib/python{}.{}/site-packages".format(*release)
     tree.delete(root, [_own_path(bench.clone, os.path.dirname(old_site))])
@@ -171,8 +176,11 @@ def _carry_over(bench: Bench, old_site: str, release: tuple[int, int]) -> Iterat
         pins = installer.resolve(wanted, [], compiled)
     if pins:
         prefix = bench.runner.folder("carried-over")
-        manager = installer.unpack([f"{n}=={v}" for n, v in pins.items()], prefix, compiled, False)
+        manager = installer.unpack(list(pins.values()), prefix, compiled, False)
         site.move_in(site.unpacked_site(prefix), root, new_site)
         tree.remove(prefix)
-    for name, version in pins.items():
-        yield Change.of(name, old[name].version if name in old else None, version, manager)
+    versions = {name: pin.partition("==")[2] for name, pin in pins.items()}
+    changes = [
+        Change.of(n, old[n].version if n in old else None, v, manager) for n, v in versions.items()
+    ]
+    yield from edits.carry_to_site(bench.clone, list(old.values()), new_site, changes)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import datetime, timedelta, timezone
 
 from envdoctor.checks.engine.case import Case, known_distribution
-from envdoctor.checks.project import absent_requirements, requirements, supplier
+from envdoctor.checks.project import absent_requirements, is_met, requirements, supplier
 from envdoctor.installers.client import Index
 from envdoctor.knowledge import table
 from envdoctor.model.actions import Install, Realign
@@ -112,7 +112,7 @@ class Options:
             f"{need.name}{wanted.specifier}"
             for need, wanted in requirements(self._case)
             if (present := self._packages.get(need.name))
-            if not satisfies(present.version, str(wanted.specifier))
+            if not is_met(need, wanted, present.version)
         ]
         return [*absent_requirements(self._case), *outside]
 

@@ -4,7 +4,9 @@ import os
 import re
 
 from envdoctor.collect.files import read_text
-from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.collect.metadata import parse_record
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import IndexUnavailable
 from envdoctor.model.packages import Distribution
 
 PATCHED = "differs from its release"
@@ -25,7 +27,7 @@ def foreign_origin(distribution: Distribution) -> str | None:
     if distribution.editable:
         return f"is a checkout in {distribution.direct_url or distribution.location}"
     if distribution.direct_url:
-        return f"was installed from {distribution.direct_url}"
+        return f"was installed from {distribution.origin}"
     plain_linux = any(re.search(r"-linux_\w+$", tag) for tag in distribution.tags)
     retagged = _RETAGGED.match(distribution.name) or _DEVICE_LABEL.search(distribution.version)
     return "was built locally" if plain_linux and not retagged else None
@@ -42,6 +44,33 @@ def is_unlisted(index: Index, distribution: Distribution) -> bool:
         return project is None or not project.matching(f"=={public}")
     except ValueError:
         return True
+
+
+def is_index_copy(index: Index, distribution: Distribution) -> bool:
+    """Whether the file that it was installed from is one that the index lists."""
+    try:
+        project = index.project(distribution.name) if distribution.sha256 else None
+    except IndexUnavailable:
+        return False
+    return bool(project and any(file.sha256 == distribution.sha256 for file in project.files))
+
+
+def module_hashes(distribution: Distribution) -> dict[str, str]:
+    """As its installer recorded them, whatever has become of the files since."""
+    files = parse_record(read_text(os.path.join(distribution.metadata_path, "RECORD")))
+    return {
+        path: digest
+        for path, (digest, _) in files.items()
+        if path.endswith(".py") and digest.startswith("sha256=") and not path.startswith("..")
+    }
+
+
+def is_namesake(old: Distribution, old_hashes: dict[str, str], new: Distribution) -> bool:
+    """Whether a file with the same name and version holds other code than the installed one."""
+    is_built = any(re.search(r"-linux_\w+$", tag) for tag in old.tags)  # with generated modules
+    if (old.version, set(old.tags)) != (new.version, set(new.tags)) or is_built:
+        return False
+    return not old_hashes.items() <= module_hashes(new).items()
 
 
 def identity(metadata_path: str) -> frozenset[str]:

@@ -7,7 +7,8 @@ from datetime import datetime
 from packaging.version import InvalidVersion, Version
 
 from envdoctor.immutable import immutable
-from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import IndexUnavailable
 from envdoctor.installers.releases import Release
 from envdoctor.model.gpu import dotted
 from envdoctor.model.interpreter import Interpreter

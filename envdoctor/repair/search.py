@@ -111,10 +111,8 @@ class Search:
 
     def _choice(self) -> Refit:
         snapshot = self.state.snapshot
-        wishes = self.bench.wishes.limits(
-            snapshot.interpreter.markers if snapshot.interpreter else {}
-        )
-        return Refit.of(snapshot, self.bench.clone.original.environ, wishes, not self.goal.gpu)
+        limits = self.bench.limits(snapshot)
+        return Refit.of(snapshot, self.bench.clone.original.environ, limits, not self.goal.gpu)
 
     def _pending(self, among: Callable[[Finding], bool]) -> list[Finding]:
         wanted = self.goal.of(self.state.verdict)
@@ -277,7 +275,8 @@ class Search:
         self.bench.progress(f"Rehearsing: checking after {listing(map(str, changes), 2)}")
         outward = clone.outward.text
         shell = current.snapshot.shell.name
-        typed = (shells.split(c, shell) for c in commands_for(cure, changes, current.snapshot))
+        state = replace(current.snapshot, sources=self.bench.sources)
+        typed = (shells.split(c, shell) for c in commands_for(cure, changes, state))
         commands = tuple(shells.join(map(outward, words), shell) for words in typed)
         step = Step(problem.ids, outward(cure.reason), tuple(changes), commands)
         return step, self._look()

@@ -7,11 +7,11 @@ from packaging.requirements import Requirement
 
 from envdoctor.immutable import immutable
 from envdoctor.model.packages import Distribution, canonical
-from envdoctor.model.requirements import Dependency, dependencies, satisfies
+from envdoctor.model.requirements import Dependency, dependencies, parse_or_none, satisfies
+from envdoctor.repair.limits import Limit
 from envdoctor.repair.provenance import foreign_origin
 from envdoctor.repair.tools import Unfit, Unreachable
 from envdoctor.repair.wheels import WheelInstaller
-from envdoctor.repair.wishes import Wish, parse
 
 _WIDENINGS = 4  # times that the dependants of what moves may be drawn in
 
@@ -21,8 +21,9 @@ class Selector:
     installer: WheelInstaller
     installed: Mapping[str, Distribution]  # those that are to stay, unless they have to move
     markers: Mapping[str, str]
-    wishes: Sequence[Wish]
-    limits: Sequence[str]
+    limits: Sequence[Limit]  # the project's
+    earlier: Sequence[str]  # what earlier steps of the same cure asked for
+    locked: Sequence[str]  # for what is not installed: the lock's pins, if they will do
 
     def select(self, wanted: Sequence[Requirement], binary: Collection[str]) -> list[str]:
         """Requirements to install without their dependencies."""
@@ -34,30 +35,32 @@ class Selector:
         except Unreachable:
             raise
         except Unfit as error:
-            blocking = [str(wish) for wish in self.wishes if _mentions(error, wish)]
+            blocking = [str(limit) for limit in self.limits if _mentions(error, limit)]
             raise Unfit(f"{'; '.join(blocking)}. {error}" if blocking else str(error)) from None
-        return [f"{name}=={version}" for name, version in pins.items()]
+        return list(pins.values())
 
     def _resolve(
         self, wanted: list[str], names: set[str], binary: Collection[str]
     ) -> dict[str, str]:
         fixed = self._fixed(names)
+        staying = {name for name, each in self.installed.items() if each.origin} - names
         polite = [str(need) for need in self._kept_promises if need.user.name not in names]
-        try:
-            return self.installer.resolve(wanted, [*fixed, *polite], binary)
-        except Unreachable:
-            raise
-        except Unfit:
-            if not polite:
+        attempts = [[*polite, *self.locked], polite] if self.locked else [polite]
+        for kept in filter(None, attempts):
+            try:
+                return self.installer.resolve(wanted, [*fixed, *kept], binary, staying)
+            except Unreachable:
                 raise
+            except Unfit:
+                continue
         # uv heeds only the requirements of what it is asked about.
         for _ in range(_WIDENINGS):
-            pins = self.installer.resolve(wanted, fixed, binary)
+            pins = self.installer.resolve(wanted, fixed, binary, staying)
             upset = {
                 need.asked_by or need.user.name
                 for need in self._kept_promises
                 if need.user.name not in pins and need.name in pins
-                if not satisfies(pins[need.name], need.specifier)
+                if not satisfies(pins[need.name].partition("==")[2], need.specifier)
             }
             if not upset:
                 return pins
@@ -66,12 +69,12 @@ class Selector:
 
     def _fixed(self, names: Collection[str]) -> list[str]:
         """What no cure may change: the user's own limits, conda's packages and private ones."""
-        limits = [w.limit for w in self.wishes if w.name in names or self._is_met(w.requirement)]
-        limits += self.limits
+        limits = [w.text for w in self.limits if w.name in names or self._is_met(w.requirement)]
+        limits += self.earlier
         for name, each in self.installed.items():
             if name not in names and (each.conda_package or foreign_origin(each)):
                 limits.append(each.pin)
-        return [limit for limit in limits if parse(limit)]
+        return [limit for limit in limits if parse_or_none(limit)]
 
     @cached_property
     def _kept_promises(self) -> list[Dependency]:
@@ -91,11 +94,11 @@ class Selector:
         for need in self._kept_promises:
             if need.name == name and need.user.name not in names:
                 specifier &= need.specifier
-        for wish in self.wishes:
-            if wish.name == name:
-                specifier &= wish.requirement.specifier
+        for limit in self.limits:
+            if limit.name == name:
+                specifier &= limit.requirement.specifier
         return f"{name}{specifier}"
 
 
-def _mentions(error: Unfit, wish: Wish) -> bool:
-    return any(f"{wish.name}{clause}" in str(error) for clause in wish.requirement.specifier)
+def _mentions(error: Unfit, limit: Limit) -> bool:
+    return any(f"{limit.name}{clause}" in str(error) for clause in limit.requirement.specifier)

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from envdoctor.base.redact import tail
 from envdoctor.collect import process
 from envdoctor.collect.children import NO_METADATA
 from envdoctor.errors import DoctorError
@@ -89,7 +90,7 @@ def complaint(done: process.Completed) -> str:
     if done.timed_out:
         return f"it took over {done.seconds / 60:.0f} minutes"
     start = re.search(r"^\s*(?:error|critical|×)", done.output, re.I | re.M)
-    return shorten(done.output[start.start() :] if start else done.output[-400:], 400)
+    return shorten(done.output[start.start() :] if start else tail(done.output, 400), 400)
 
 
 def end_survivors(mark: str) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from envdoctor.collect.activation import activation_files, reactivated
 from envdoctor.collect.patient import Patient
+from envdoctor.collect.project.related import related_project
 from envdoctor.errors import DoctorError
 from envdoctor.examine import DEFAULT_TIMEOUT, Examination, examine, review
 from envdoctor.knowledge import gpu as known
@@ -20,11 +21,11 @@ from envdoctor.repair.clues import read_outcome
 from envdoctor.repair.commands import render
 from envdoctor.repair.gpu import Refit, needs_other_build
 from envdoctor.repair.journal import Attempt, Journal, Stage, now
+from envdoctor.repair.limits import limits_of, notes_on
 from envdoctor.repair.request import Dialogue, Goal, Request
 from envdoctor.repair.room import require_room_to_apply
 from envdoctor.repair.search import GPU, Search
 from envdoctor.repair.user_command import UserCommand
-from envdoctor.repair.wishes import read_wishes
 from envdoctor.repair.workspace import clear_up
 from envdoctor.text import listing, shorten
 
@@ -103,9 +104,8 @@ class _Treatment:
         self.first = self._look(patient, "Checking")
 
     def refit(self, snapshot: Snapshot) -> Refit:
-        markers = snapshot.interpreter.markers if snapshot.interpreter else {}
-        wishes = read_wishes(self.patient, self.request.project).limits(markers)
-        return Refit.of(snapshot, self.patient.environ, wishes, not self.request.goal.gpu)
+        limits = limits_of(related_project(self.patient, snapshot), snapshot)
+        return Refit.of(snapshot, self.patient.environ, limits, not self.request.goal.gpu)
 
     def require_no_objection(self) -> None:
         if reasons := list(guards.objections(self.patient, self.request.allowed)):
@@ -202,11 +202,10 @@ class _Treatment:
         return replace(report, smoke=smoke, complete=smoke.exit_status() == 0)
 
     def _notes(self, bench: Bench, steps: tuple[Step, ...], dry_run: bool) -> Iterator[str]:
-        if bench.wishes.unreadable:
-            yield f"Your project's requirements were not heeded: {bench.wishes.unreadable}"
         if steps and self.request.quick:
             yield _ONLY_READ
-        yield from bench.wishes.lock_notes(change for step in steps for change in step.changes)
+        changes = (change for step in steps for change in step.changes)
+        yield from notes_on(bench.supply.project, self.first.snapshot, changes)
         if steps and dry_run:
             yield from guards.objections(self.patient, self.request.allowed)
 

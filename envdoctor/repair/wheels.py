@@ -1,38 +1,30 @@
 """pip and uv behind one interface: what a request would change, and its files in a bare prefix.
 
-Neither is let loose on an environment. They would follow its records and links wherever those
-lead, and may write into files that are hard links to the original's.
+Neither is let loose on an environment: they would follow its records and links wherever those lead.
 """
 
+import os
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from envdoctor.base.urls import as_url
 from envdoctor.collect import process
 from envdoctor.immutable import immutable
-from envdoctor.installers.client import IndexUnavailable
-from envdoctor.installers.resolve import OLDEST_PYTHON, uv_failure
-from envdoctor.installers.settings import IndexSettings, Installer, uv_program
+from envdoctor.installers.http import IndexUnavailable
+from envdoctor.installers.request import UnclearSource, UvRequest, direct_line
+from envdoctor.installers.resolve import OLDEST_PYTHON, cutoff, uv_failure
+from envdoctor.installers.settings import ALL, IndexSettings, uv_program
 from envdoctor.model.packages import canonical
-from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.requirements import parse_or_none
 from envdoctor.repair.tools import Runner, Unfit, Unreachable, complaint
+from envdoctor.rules.sources import Installer
 from envdoctor.setup.torch_builds import PIP_OPTIONS, UV_OPTIONS
 
-_SEEDS = ("pip", "setuptools", "wheel")  # put there by whatever made the environment
-_OTHER_DESTINATIONS = ("PIP_TARGET", "PIP_PREFIX", "PIP_ROOT", "PIP_PYTHON")
 _PIP_IS_BROKEN = re.compile(r"No module named '?pip\b|\ATraceback|ssl module .* is not available")
 _PIP_CANNOT_CONNECT = re.compile(r"ConnectionError|ProxyError|timed out|HTTP error|too many 5")
-
-
-def usual_installer(snapshot: Snapshot) -> Installer:
-    """The one that installed most of what is there."""
-    chosen = (d for d in snapshot.distributions if d.name not in _SEEDS and not d.conda_package)
-    votes = Counter(each.installer for each in chosen)
-    if votes["uv"] == votes["pip"]:
-        return "uv" if snapshot.environment.made_by_uv else "pip"
-    return "uv" if votes["uv"] > votes["pip"] else "pip"
+_WOULD_ADD = re.compile(r"^ \+ ([\w.-]+)(?:==(\S+))?(?: @ (\S+)| \(from (\S+)\))?", re.M)
 
 
 @immutable
@@ -47,18 +39,33 @@ class WheelInstaller:
     def can_resolve(self) -> bool:
         return self.release >= OLDEST_PYTHON
 
-    def using(self, index_url: str | None) -> "WheelInstaller":
-        return replace(self, settings=self.settings.with_extra_index(index_url))
-
     def resolve(
-        self, requirements: Sequence[str], constraints: Iterable[str], binary: Collection[str]
+        self,
+        requirements: Sequence[str],
+        constraints: Iterable[str],
+        binary: Collection[str],
+        staying: Collection[str] = (),
     ) -> dict[str, str]:
-        """The versions that meeting `requirements` would install. What is there and fits stays."""
-        limits = Path(self.runner.folder("tmp"), "limits.txt")
-        limits.write_text("".join(f"{line}\n" for line in constraints), encoding="utf-8")
-        done = self._uv(["--dry-run", f"--constraint={limits.as_uri()}"], binary, requirements)
-        added = re.findall(r"^ \+ ([\w.-]+)==(\S+)", done.output, re.M)
-        return {canonical(name): version for name, version in added}
+        """What meeting `requirements` would install, as `unpack` takes it. What fits stays.
+
+        `staying` were installed from a file or a repository, and are among the `constraints`.
+        """
+        limits = list(constraints)
+        try:
+            wheels_first = {*binary, ALL} if self.settings.prefer_binary else binary
+            done = self._uv(["--dry-run"], wheels_first, requirements, limits, staying)
+        except Unfit as error:
+            if isinstance(error, Unreachable) or not self.settings.prefer_binary:
+                raise
+            done = self._uv(["--dry-run"], binary, requirements, limits, staying)
+        pins = {}
+        for written, version, *urls in _WOULD_ADD.findall(done.output):
+            name, url = canonical(written), "".join(urls)
+            if url:  # the source is carried whole, with the login that uv leaves out
+                pins[name] = name if name in self.settings.sources else f"{name} @ {url}"
+            else:
+                pins[name] = f"{name}=={version}"
+        return pins
 
     def unpack(
         self, requirements: Sequence[str], prefix: str, binary: Collection[str], fresh: bool
@@ -68,57 +75,95 @@ class WheelInstaller:
         `fresh` goes past the tool's cache, whose files may be damaged along with the installed.
         """
         flags = ["--no-deps", f"--prefix={prefix}", *(["--no-cache-dir"] if fresh else [])]
-        if self.settings.installer == "pip" or not self.can_resolve:
-            done = self._pip(flags, binary, requirements)
-            if done.ok:
-                return "pip"
-            if not (self.can_resolve and _PIP_IS_BROKEN.search(done.output)):
-                kind = Unreachable if _PIP_CANNOT_CONNECT.search(done.output) else Unfit
-                raise kind(f"pip: {complaint(done)}")
-        self._uv(flags, binary, requirements)
-        return "uv"
+        return self._install(flags, flags, binary, list(map(self._line, requirements)))
 
     def build(self, source: str, prefix: str, variables: Mapping[str, str]) -> Installer:
         """The same for one source, compiled against what the clone has."""
-        building = replace(self, building=variables)
-        if self.settings.installer == "pip" or not self.can_resolve:
-            done = building._pip([*PIP_OPTIONS, f"--prefix={prefix}"], (), [source])
-            if done.ok:
+        building, where = replace(self, building=variables), f"--prefix={prefix}"
+        line = as_url(source) if os.path.isabs(source) else source
+        building = replace(building, settings=replace(self.settings, sources={}))
+        return building._install([*PIP_OPTIONS, where], [*UV_OPTIONS, where], (), [line])
+
+    def _line(self, requirement: str) -> str:
+        """With the source and the hashes that are declared for it."""
+        wanted = parse_or_none(requirement)
+        source = self.settings.sources.get(canonical(wanted.name)) if wanted else None
+        if source and not source.index:
+            try:
+                return direct_line(source, self.settings)
+            except UnclearSource as error:
+                raise Unfit(str(error)) from None
+        hashes = self.settings.hashes.get(requirement.replace("===", "=="), ())
+        return " ".join([requirement, *(f"--hash={each}" for each in hashes)])
+
+    def _install(
+        self, for_pip: list[str], for_uv: list[str], binary: Collection[str], lines: Sequence[str]
+    ) -> Installer:
+        is_flat = any(each.index and each.index.flat for each in self.settings.sources.values())
+        if (self.settings.installer == "pip" and not is_flat) or not self.can_resolve:
+            runs = (self._pip(for_pip, binary, *batch) for batch in self._batches(lines))
+            if not (failed := next((done for done in runs if not done.ok), None)):
                 return "pip"
-            if not (self.can_resolve and _PIP_IS_BROKEN.search(done.output)):
-                raise Unfit(f"pip: {complaint(done)}")
-        building._uv([*UV_OPTIONS, f"--prefix={prefix}"], (), [source])
+            if not (self.can_resolve and _PIP_IS_BROKEN.search(failed.output)):
+                kind = Unreachable if _PIP_CANNOT_CONNECT.search(failed.output) else Unfit
+                raise kind(f"pip: {complaint(failed)}")
+        self._uv(for_uv, binary, lines)
         return "uv"
 
+    def _batches(self, lines: Sequence[str]) -> Iterator[tuple[IndexSettings, list[str]]]:
+        """One run of pip has one set of indexes, and wants hashes for all or for none."""
+        batches: dict[tuple[str, bool], list[str]] = {}
+        for line in lines:
+            source = self.settings.sources.get(canonical(re.split(r"[^\w.-]", line)[0]))
+            index = source.index.url if source and source.index else ""
+            batches.setdefault((index, "--hash=" in line), []).append(line)
+        for (index, _), batch in batches.items():
+            settings = self.settings
+            if index:
+                url = settings.signed_in(index)
+                settings = replace(settings, index_url=url, extra_index_urls=(), no_index=False)
+            yield settings, batch
+
     def _pip(
-        self, flags: list[str], binary: Collection[str], requirements: Sequence[str]
+        self, flags: list[str], binary: Collection[str], settings: IndexSettings, lines: list[str]
     ) -> process.Completed:
-        environ = self.settings.pip_environ() | {"PIP_USER": "0"}
-        environ = {k: v for k, v in environ.items() if k not in _OTHER_DESTINATIONS}
-        command = [self.python, "-m", "pip", "install", "--ignore-installed", *flags]
-        command += [f"--only-binary={name}" for name in binary]
-        return self.runner.run([*command, "--", *requirements], environ, None, self.building)
+        # In a file: addresses can hold passwords, and anyone can read arguments.
+        wanted = Path(self.runner.folder("tmp"), "wanted.txt")
+        options = self._wheels_only(settings, binary).pip_options()
+        wanted.write_text("".join(f"{line}\n" for line in (*options, *lines)), encoding="utf-8")
+        command = [self.python, "-m", "pip", "install", "--ignore-installed", "--target=", *flags]
+        command += [f"--root={Path(self.python).anchor}", f"--requirement={wanted}"]
+        environ = {k: v for k, v in settings.pip_environ().items() if k != "PIP_PYTHON"}
+        return self.runner.run(command, environ, None, self.building)
 
     def _uv(
-        self, flags: list[str], binary: Collection[str], requirements: Sequence[str]
+        self,
+        flags: list[str],
+        binary: Collection[str],
+        lines: Sequence[str],
+        constraints: Iterable[str] = (),
+        staying: Collection[str] = (),
     ) -> process.Completed:
-        command = [
-            self.runner.reachable(uv_program()),
-            "pip",
-            "install",
-            "--no-progress",
-            "--color=never",
-            *flags,
-        ]
-        command += [f"--python={self.python}", *self.settings.uv_arguments()]
-        command += [f"--only-binary={name}" for name in binary]
-        if self.settings.installer == "uv" and any("+" in each for each in requirements):
-            command.append("--index-strategy=unsafe-first-match")  # its dependencies may be newer
-        environ = self.settings.uv_environ()
-        done = self.runner.run(
-            [*command, "--", *requirements], environ, self.settings.cwd, self.building
-        )
+        settings = self._wheels_only(self.settings, binary)
+        command = [self.runner.reachable(uv_program()), "pip", "install", "--no-progress"]
+        command += ["--color=never", *flags, f"--python={self.python}", *settings.uv_arguments()]
+        if moment := cutoff(settings):
+            command.append(f"--exclude-newer={moment}")
+
+        def run(options: list[str], files: list[Path]) -> process.Completed:
+            words = [*command, *options, *(f"--requirements={file}" for file in files)]
+            return self.runner.run(words, settings.uv_environ(), settings.cwd, self.building)
+
+        try:
+            request = UvRequest(settings, self.runner.folder("request"), lines, staying)
+            done = request.ask(run, constraints)
+        except (UnclearSource, IndexUnavailable) as error:
+            raise Unfit(str(error)) from None
         if not done.ok:
-            error = uv_failure(done, done.seconds)
-            raise (Unreachable if isinstance(error, IndexUnavailable) else Unfit)(str(error))
+            failure = uv_failure(done, done.seconds)
+            raise (Unreachable if isinstance(failure, IndexUnavailable) else Unfit)(str(failure))
         return done
+
+    @staticmethod
+    def _wheels_only(settings: IndexSettings, names: Collection[str]) -> IndexSettings:
+        return replace(settings, formats=settings.formats.preferring_wheels(names))

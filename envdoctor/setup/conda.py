@@ -1,14 +1,16 @@
 """Ask conda, mamba or micromamba what it would install, without installing it."""
 
-import json
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from envdoctor.base.urls import expanded, variables_in, without_token
 from envdoctor.collect import process
+from envdoctor.collect.project.declared import Declared
 from envdoctor.immutable import immutable
-from envdoctor.installers.client import IndexUnavailable
+from envdoctor.installers.conda import configured_channels, first_object
+from envdoctor.installers.http import IndexUnavailable
 from envdoctor.installers.resolve import TIME_LIMIT, Unresolvable
 from envdoctor.model.gpu import dotted
 from envdoctor.setup.target import Target
@@ -32,6 +34,29 @@ class Solved:
     sha256: str = ""
 
 
+def channels_for(
+    declared: Declared, has_own_packages: bool, tool: str | None, environ: Mapping[str, str]
+) -> list[str]:
+    """As for `conda env create`: the file's channels, and then those of .condarc."""
+    # These two serve frameworks, which come as wheels here.
+    unused = ("nodefaults", *(() if has_own_packages else ("pytorch", "nvidia")))
+    channels = list(declared.channels)
+    if tool and declared.conda and declared.manager != "pixi" and "nodefaults" not in channels:
+        configured = configured_channels(tool, environ)
+        # conda-forge stands in for conda's own default, which comes with terms of service.
+        is_replaced = configured == ["defaults"] or "conda-forge" in (*channels, *configured)
+        channels += (each for each in configured if not (each == "defaults" and is_replaced))
+    channels = [each for each in dict.fromkeys(channels) if each not in unused]
+    if declared.channels and channels:
+        return channels
+    has_python = any(each in ("conda-forge", "defaults") or "://" in each for each in channels)
+    return channels if has_python else [*channels, "conda-forge"]
+
+
+def is_private(channel: str) -> bool:
+    return without_token(channel) != channel or bool(variables_in(channel))
+
+
 def solve(
     tool: str,
     specs: Sequence[str],
@@ -52,13 +77,16 @@ def solve(
     with tempfile.TemporaryDirectory(prefix="envdoctor-") as folder:
         if with_urls and "mamba" not in os.path.basename(tool):
             variables["CONDA_PKGS_DIRS"] = folder  # conda gives none for what its cache holds
-        command = [tool, "create", "--yes", "--dry-run", "--json", "--override-channels"]
-        command += [f"--channel={channel}" for channel in channels]
+        command = [tool, "create", "--yes", "--dry-run", "--json"]
+        if any(map(is_private, channels)):  # anyone can read arguments
+            variables["CONDA_CHANNELS"] = expanded(",".join(channels), environ)
+        else:
+            command += ["--override-channels", *(f"--channel={each}" for each in channels)]
         command += ["--prefix", os.path.join(folder, "env"), *specs]
         done = process.run(
             command, timeout=TIME_LIMIT, environ={**environ, **variables}, keep=32 << 20
         )
-    answer = _first_object(done.output)
+    answer = first_object(done.output)
     if not done.ok or "actions" not in answer:
         logged = [entry.get("message", "") for entry in answer.get("log_history", [])]
         said = answer.get("message") or "".join(logged[:1]) or done.output or "it gave no answer"
@@ -76,7 +104,7 @@ def solve(
             record["version"],
             record.get("size") or 0,
             _is_python_package(record),
-            record.get("url") or "",
+            _signed(record.get("url") or "", [expanded(each, environ) for each in channels]),
             record.get("sha256") or "",
         )
         for record in records
@@ -89,11 +117,11 @@ def _is_python_package(record: dict[str, Any]) -> bool:
     return any(need.split()[:1] == ["python"] for need in record["depends"])
 
 
-def _first_object(output: str) -> dict[str, Any]:
-    """Warnings share the stream with the answer."""
-    start = 0 if output.startswith("{") else output.find("\n{") + 1
-    try:
-        answer = json.JSONDecoder().raw_decode(output, start)[0]
-    except ValueError:
-        return {}
-    return answer if isinstance(answer, dict) else {}
+def _signed(url: str, channels: Sequence[str]) -> str:
+    """conda leaves a channel's login and token out of the addresses that it reports."""
+    for channel in channels:
+        if (bare := without_token(url)).startswith(
+            f"{(plain := without_token(channel).rstrip('/'))}/"
+        ):
+            return channel.rstrip("/") + bare.removeprefix(plain)
+    return url

@@ -9,9 +9,11 @@ from urllib.parse import unquote
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from envdoctor.base.urls import local_path
 from envdoctor.immutable import immutable
-from envdoctor.installers.client import Index, IndexUnavailable, local_path
+from envdoctor.installers.client import Index
 from envdoctor.installers.download import download
+from envdoctor.installers.http import IndexUnavailable
 from envdoctor.installers.releases import parse_filename
 from envdoctor.model.packages import canonical
 from envdoctor.model.tags import supported_tags

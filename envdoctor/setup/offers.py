@@ -54,7 +54,8 @@ def offer_for(
     """Of a framework, only the releases with a build for `gpu`. Refuses what cannot be met."""
     name = canonical(requirement.name)
     if (project := index.project(STAND_INS.get(name, name))) is None:
-        raise unknown_project(requirement.name)
+        why = index.why_absent(name)
+        raise DoctorError(why) if why else unknown_project(requirement.name)
     specifier = re.sub(r"\+[\w.]+", "", str(requirement.specifier))
     everything, releases = project.matching(), project.matching(specifier)
     if not releases:

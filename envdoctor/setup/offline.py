@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from packaging.requirements import Requirement
-
-from envdoctor.base.redact import redact
+from envdoctor.base.redact import redact, tail
+from envdoctor.base.urls import as_url, expanded
 from envdoctor.collect import process
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
@@ -24,6 +24,7 @@ from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.setup import Choice, Downloads, Recipe
 from envdoctor.model.tags import supported_tags
 from envdoctor.setup.recipe import Solution
+from envdoctor.setup.sources import file_of
 from envdoctor.text import count, listing, shorten
 
 _AT_ONCE = 4
@@ -53,7 +54,7 @@ class Gatherer:
         files = {
             pin.name: self._file(f"{pin.name}=={pin.version}") for pin in pins if not pin.direct
         }
-        places = {pin.name: self.written.get(pin.name, pin.direct) for pin in pins if pin.direct}
+        places = {pin.name: self._place(pin) for pin in pins if pin.direct}
         wheels = [_item(file.url, "wheels", file) for file in files.values() if file.tags]
         wheels += [_item(url, "wheels") for url in places.values() if _name(url).endswith(".whl")]
         archives = [_item(file.url, "sources", file) for file in files.values() if not file.tags]
@@ -67,6 +68,8 @@ class Gatherer:
         remote = {e.name: e.place for e in solution.stack.compiled if e.place.startswith("http")}
         extensions = {name: _item(url, "sources") for name, url in remote.items()}
         self._fetch([*wheels, *archives, *tools, *packages, *extensions.values()])
+        for pin in (pin for pin in pins if pin.name in files):
+            self._require_declared_hash(pin, files[pin.name])
 
         sources = [os.path.join(self.folder, item.path) for item in archives]
         sources += [url for url in places.values() if not _name(url).endswith(".whl")]
@@ -89,6 +92,7 @@ class Gatherer:
             pins=tuple(sorted(map(self._hashed, paths))),
             private={},
             variables=(),
+            channels=(),
             compilation=compilation,
             choices=tuple(choices),
             downloads=Downloads(
@@ -112,22 +116,16 @@ class Gatherer:
                     " downloaded. Leave it out, or name a wheel or a source archive of it"
                 )
 
+    def _place(self, pin: Pin) -> str:
+        """A repository stays at the commit that was resolved."""
+        settings, written = self.index.settings, self.written.get(pin.name, "")
+        written = expanded(written, settings.environ)
+        if not str(pin.direct).startswith("git+"):
+            return settings.signed_in(written or str(pin.direct))
+        return replace(settings, logins=(written, *settings.logins)).signed_in(str(pin.direct))
+
     def _file(self, line: str) -> File:
-        """The wheel that pip would take, or else the source archive."""
-        wanted = Requirement(line)
-        project = self.index.project(wanted.name)
-        order = {
-            tag: place for place, tag in reversed(list(enumerate(supported_tags(self.python))))
-        }
-        releases = project.matching(wanted.specifier) if project else []
-        # ==2.7.1 admits 2.7.1+cpu too, which was not what resolved.
-        for release in sorted(releases, key=lambda release: bool(release.version.local)):
-            if fitting := [file for file in release.files if file.fits(self.python.version, order)]:
-                return min(fitting, key=lambda f: min(order.get(t, len(order)) for t in f.tags))
-            for file in release.files:
-                if not file.tags and file.admits(self.python.version):
-                    return file
-        raise DoctorError(f"the index has no file of {line} for this Python")
+        return file_of(self.index, line, self.python)
 
     def _fetch(self, items: Sequence[_Item]) -> None:
         try:
@@ -162,7 +160,12 @@ class Gatherer:
             for number, source in enumerate(sources):
                 self.progress(f"Making a wheel of {redact(_name(source))}")
                 output = os.path.join(scratch, str(number))
-                self._run(python, "pip", "wheel", "--use-pep517", "--no-deps", "-w", output, source)
+                # In a file: an address can hold a password, and anyone can read arguments.
+                wanted = Path(scratch, "wanted.txt")
+                lines = (*self.index.settings.pip_options(), as_url(source))
+                wanted.write_text("\n".join(lines), encoding="utf-8")
+                words = ("--use-pep517", "--no-deps", "-w", output, "-r", str(wanted))
+                self._run(python, "pip", "wheel", *words, what=_name(source))
                 (name,) = os.listdir(output)
                 parsed = parse_filename(name)
                 if not (parsed and parsed[2] & set(supported_tags(self.python))):
@@ -183,12 +186,14 @@ class Gatherer:
             self._run(python, "pip", "install", upgrade)
         return python
 
-    def _run(self, python: str, *words: str) -> None:
+    def _run(self, python: str, *words: str, what: str = "") -> None:
         environ = self.index.settings.pip_environ()
         done = process.run([python, "-B", "-m", *words], timeout=_BUILD_LIMIT, environ=environ)
         if not done.ok:
-            said = shorten(done.output[-600:], 600) or "it took over an hour"
-            raise DoctorError(redact(f"`{' '.join(words[:2])}` failed for {words[-1]}: {said}"))
+            said = shorten(tail(done.output, 600), 600) or "it took over an hour"
+            raise DoctorError(
+                redact(f"`{' '.join(words[:2])}` failed for {what or words[-1]}: {said}")
+            )
 
     def _hashed(self, path: str) -> str:
         """With its hash, so that a file that was damaged on its way is refused."""
@@ -196,6 +201,13 @@ class Gatherer:
             raise DoctorError(f"{os.path.basename(path)} is not a wheel's name")
         pin = Pin(parsed[0], str(parsed[1]))
         return f"{pin} --hash=sha256:{sha256_of(os.path.join(self.folder, path))}"
+
+    def _require_declared_hash(self, pin: Pin, file: File) -> None:
+        hashes = self.index.settings.hashes.get(f"{pin.name}=={pin.version}", ())
+        path = os.path.join(self.folder, "wheels" if file.tags else "sources", file.filename)
+        declared = [each for each in hashes if each.startswith("sha256:")]
+        if declared and f"sha256:{sha256_of(path)}" not in declared:
+            raise DoctorError(f"{file.filename} has none of the hashes that the requirements give")
 
 
 def _tools(recipe: Recipe) -> Iterable[str]:

@@ -1,34 +1,32 @@
 """What the user asked `setup` for, and which of it comes from conda and which from wheels."""
 
 import difflib
-import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Any
 
 from packaging.requirements import Requirement
 
-from envdoctor.collect.project.declared import (
-    Declared,
-    parse_requirement,
-    read_declared,
-    split_conda,
-)
+from envdoctor.collect.project.conda_specs import split_conda
+from envdoctor.collect.project.declared import Declared, parse_requirement
+from envdoctor.collect.project.reader import is_project_file, read_declared
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
+from envdoctor.installers.conda import is_public
+from envdoctor.installers.project import fetcher
 from envdoctor.knowledge import table
 from envdoctor.model.packages import canonical
 from envdoctor.model.setup import Choice, Device, Manager
 from envdoctor.setup.builds import Want
 from envdoctor.setup.catalogue import framework_of
+from envdoctor.setup.project import choose_parts
 from envdoctor.text import listing
 
 # No GPU build is chosen for these, but they must come from where their framework does.
 _BESIDE_FRAMEWORKS = ("torchvision", "torchaudio", "aesara", "pytensor")
 STAND_INS = {"tensorflow-gpu": "tensorflow"}  # its last release exists only to fail
-_FILE_SUFFIXES = (".txt", ".in", ".toml", ".yml", ".yaml")
 
 
 @immutable
@@ -42,6 +40,8 @@ class Order:
     as_of: date | None = None
     kernel: bool = False
     download: str | None = None  # the folder
+    extras: Sequence[str] = ()
+    groups: Sequence[str] = ()
 
 
 @dataclass
@@ -57,15 +57,17 @@ def known(name: str) -> Any:
     return table("setup")[name]["rows"]
 
 
-def read_order(order: Order) -> Declared:
-    files = [p for p in order.packages if p.lower().endswith(_FILE_SUFFIXES) and os.path.isfile(p)]
-    declared = read_declared([*order.files, *files], (p for p in order.packages if p not in files))
+def read_order(order: Order, environ: Mapping[str, str], cwd: str) -> Declared:
+    files = list(filter(is_project_file, order.packages))
+    typed = [each for each in order.packages if each not in files]
+    declared = read_declared([*order.files, *files], typed, environ, fetcher(environ, cwd))
+    choose_parts(declared, order.extras, order.groups)
     for requirement in list(declared.requirements):
         if canonical(requirement.name) == "python":
             declared.requirements.remove(requirement)
             pinned = re.sub(r"(?<===)(\d+\.\d+)(\.\d+)?$", r"\1.*", str(requirement.specifier))
             declared.python = ",".join(filter(None, [declared.python, pinned]))
-    if not (declared.requirements or declared.conda or declared.unnamed or declared.editable):
+    if declared.is_empty:
         where = f"{listing([*order.files, *files])} names no package; " * bool(order.files or files)
         raise DoctorError(f"{where}name what to install, as in `envdoctor setup torch`")
     if order.kernel:
@@ -77,7 +79,8 @@ def as_wheels(declared: Declared) -> Shopping:
     """Everything that is known under a name on the package index; the rest stays conda's."""
     shopping = Shopping()
     for requirement in declared.requirements:
-        if real := known("placeholders").get(canonical(requirement.name)):
+        real = known("placeholders").get(canonical(requirement.name))
+        if real and canonical(requirement.name) not in {each.name for each in declared.sources}:
             reason = f"the package called {requirement.name} is only a pointer to it"
             shopping.choices.append(Choice(requirement.name, real, reason))
             requirement = Requirement(real + str(requirement)[len(requirement.name) :])
@@ -85,7 +88,11 @@ def as_wheels(declared: Declared) -> Shopping:
     for spec in declared.conda:
         name, specifier = split_conda(spec)
         project = project_of(name)
-        if project in known("same_on_conda") or project != canonical(name) or is_framework(project):
+        is_known = project in known("same_on_conda") or project != canonical(name)
+        # A private channel may hold its own build of anything.
+        channels = spec.split("::")[:-1] or declared.channels
+        is_private = any("://" in each and not is_public(each.rstrip("/")) for each in channels)
+        if (is_known or is_framework(project)) and not is_private:
             shopping.wheels.append(parse_requirement(project + specifier))
         elif name != "pip":
             shopping.conda.append(spec)
@@ -103,6 +110,8 @@ def leave_to_conda(shopping: Shopping, declared: Declared) -> Shopping:
     if declared.conda:  # the file has said which is which
         asked = [spec for spec in declared.conda if split_conda(spec)[0] != "pip"]
         return Shopping(shopping.wheels[: len(declared.requirements)], asked, shopping.choices)
+    if declared.names_sources:
+        return shopping
     plain = [
         r
         for r in shopping.wheels

@@ -7,13 +7,16 @@ from datetime import date
 
 from packaging.requirements import Requirement
 
+from envdoctor.base.secret_values import declare_public
 from envdoctor.errors import DoctorError
 from envdoctor.installers.client import Index
 from envdoctor.installers.resolve import Unresolvable
-from envdoctor.installers.settings import Installer
 from envdoctor.model.gpu import dotted
+from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.packages import canonical
 from envdoctor.model.setup import Choice, Device, Manager, Recipe
+from envdoctor.model.sources import Source
+from envdoctor.rules.sources import Installer
 from envdoctor.setup import conda, devices, stack
 from envdoctor.setup.builds import Build
 from envdoctor.setup.extensions import with_extensions
@@ -28,6 +31,7 @@ from envdoctor.setup.order import (
     project_of,
     read_order,
 )
+from envdoctor.setup.project import bind, sources_for
 from envdoctor.setup.pythons import (
     Candidate,
     able_to_install,
@@ -40,7 +44,7 @@ from envdoctor.setup.recipe import Solution, assemble
 from envdoctor.setup.refusal import NoBuild
 from envdoctor.setup.resolver import Resolved, Resolver
 from envdoctor.setup.site import Release, Site, find_conda, find_pythons
-from envdoctor.setup.sources import settings_for
+from envdoctor.setup.sources import RequirementLines, files_to_name, settings_for
 from envdoctor.setup.stack import NoFit, Stack
 from envdoctor.setup.torch_index import TorchIndex
 from envdoctor.text import listing
@@ -70,12 +74,11 @@ def plan(
         device, reason = "cpu", "none of these packages has a GPU build to choose"
         solution = planner.solve(device)
     solution.choices.insert(0, Choice("device", device.upper(), reason))
-    recipe = assemble(order, planner.declared, site, device, solution, planner.channels, environ)
-    return (
-        planner.gatherer(order.download, solution).gather(recipe, solution)
-        if order.download
-        else recipe
-    )
+    writer = planner.writer(solution)
+    recipe = assemble(order, planner.declared, site, device, solution, writer, environ)
+    if order.download:
+        return planner.gatherer(order.download, solution).gather(recipe, solution)
+    return recipe
 
 
 class _Planner:
@@ -84,21 +87,50 @@ class _Planner:
     ) -> None:
         self.order, self.site, self.environ, self.cwd = order, site, environ, cwd
         self.progress = progress
-        self.declared = declared = read_order(order)
-        self.shopping = as_wheels(declared)
+        self.declared = declared = read_order(order, environ, cwd)
         self.releases = allowed_releases(site, order.python_version, declared.python)
+        self.sources = self._settle_sources()
+        self.shopping = as_wheels(declared)
         self.releases = able_to_install(self.releases, declared, site)
+        declare_public(declared.names)
         self.builders = site.pythons if site.is_here else find_pythons(environ, cwd)
         self.conda_tool = find_conda(environ)
         self._indexes: dict[Installer, TorchIndex] = {}
-        # These two channels serve frameworks, which come as wheels here.
-        unused = ("nodefaults", *(() if self.shopping.conda else ("pytorch", "nvidia")))
-        self.channels = [c for c in declared.channels if c not in unused] or ["conda-forge"]
+        self.channels = conda.channels_for(
+            declared, bool(self.shopping.conda), self.conda_tool, environ
+        )
         if self.shopping.conda and order.manager in ("venv", "uv"):
             raise DoctorError(
                 f"{listing(self.shopping.conda)}: not known under any name on the package index."
                 " Use --manager conda, or list them under `pip:`"
             )
+
+    def _settle_sources(self) -> dict[str, Source]:
+        """Where sources differ by Python, only the Pythons that share the likeliest one's stay."""
+        markers = {release: self.site.interpreter(release).markers for release in self.releases}
+        by_release = {r: sources_for(self.declared, each) for r, each in markers.items()}
+        likeliest = max(self.releases, key=lambda release: (release in self.site.pythons, release))
+        self.releases = [r for r in self.releases if by_release[r] == by_release[likeliest]]
+        bind(self.declared, by_release[likeliest], markers[likeliest])
+        return by_release[likeliest]
+
+    def writer(self, solution: Solution) -> RequirementLines:
+        index, python = self._sources(solution.manager).index, self._python(solution)
+        installer: Installer = "uv" if solution.manager == "uv" else "pip"
+        files = files_to_name(
+            solution.pins, self._with_links(solution), installer, self.declared, python
+        )
+        return RequirementLines(self.declared, index.settings, files)
+
+    def _python(self, solution: Solution) -> Interpreter:
+        site = replace(self.site, pythons={}) if solution.manager == "conda" else self.site
+        return site.interpreter(solution.python.release)
+
+    def _with_links(self, solution: Solution) -> Index:
+        index, links = self._sources(solution.manager).index, solution.stack.links
+        if not links:
+            return index
+        return Index(replace(index.settings, find_links=(*index.settings.find_links, *links)))
 
     def solve(self, device: Device) -> Solution:
         devices.refuse_early(device, self.shopping.wheels, self.site, self.releases)
@@ -108,7 +140,7 @@ class _Planner:
         wanted = [r for r in wheels if not r.url and any(applies(r, python) for python in pythons)]
         gpu = self.site.target if device == "gpu" else None
         offers = [offer_for(requirement, index, self.order.as_of, gpu) for requirement in wanted]
-        era = None if self.order.as_of else era_of(offers, date.today())
+        era = None if self.order.as_of or self.declared.locked else era_of(offers, date.today())
         day = self.order.as_of or (era[0] if era else date.today())
         if era:
             offers = [offer.until(day) if offer.until(day).releases else offer for offer in offers]
@@ -142,20 +174,19 @@ class _Planner:
             if constraints and solution.stack.resolved.pins:
                 why = "your installer's own settings name them"
                 solution.choices.append(Choice("constraints", listing(constraints), why))
+            solution = replace(solution, channels=self.channels, own_source=self.sources.keys())
+            declare_public(solution.stack.resolved.pins)
             solution.choices.extend(self.shopping.choices)
             return solution
         raise self._refusal(ranked[0], offers, failures, day)
 
     def gatherer(self, folder: str, solution: Solution) -> Gatherer:
-        settings, release = self._sources(solution.manager).index.settings, solution.python.release
-        index = Index(replace(settings, find_links=(*settings.find_links, *solution.stack.links)))
-        site = replace(self.site, pythons={}) if solution.manager == "conda" else self.site
         urls = {canonical(r.name): r.url for r in self.declared.requirements if r.url}
         return Gatherer(
             folder,
-            index,
-            site.interpreter(release),
-            self.builders.get(release),
+            self._with_links(solution),
+            self._python(solution),
+            self.builders.get(solution.python.release),
             urls,
             self.progress,
         )
@@ -289,7 +320,9 @@ class _Planner:
     def _sources(self, manager: Manager | None) -> TorchIndex:
         installer: Installer = "uv" if manager == "uv" else "pip"
         if installer not in self._indexes:
-            settings = settings_for(installer, self.declared, self.site, self.environ, self.cwd)
+            settings = settings_for(
+                installer, self.declared, self.sources, self.site, self.environ, self.cwd
+            )
             self._indexes[installer] = TorchIndex(Index(settings), self.site.target.torch_index)
         return self._indexes[installer]
 

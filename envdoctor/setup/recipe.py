@@ -3,11 +3,13 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import field
 from urllib.parse import unquote, urlsplit
 
-from envdoctor.collect.project.declared import Declared, split_conda
+from envdoctor.base.urls import variables_in
+from envdoctor.collect.project.conda_specs import split_conda
+from envdoctor.collect.project.declared import Declared
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
 from envdoctor.installers.resolve import Pin
@@ -25,7 +27,7 @@ from envdoctor.setup.order import Order, known, project_of
 from envdoctor.setup.other_gpus import OVERRIDE
 from envdoctor.setup.pythons import Candidate
 from envdoctor.setup.site import Site
-from envdoctor.setup.sources import RequirementLines, variables_in
+from envdoctor.setup.sources import RequirementLines
 from envdoctor.setup.stack import Stack
 from envdoctor.smoke.frameworks import FRAMEWORKS
 
@@ -44,10 +46,13 @@ class Solution:
     conda_specs: list[str] = field(default_factory=list)
     solved: dict[str, Solved] = field(default_factory=dict)
     choices: list[Choice] = field(default_factory=list)
+    channels: Sequence[str] = ()
+    own_source: Collection[str] = ()  # packages for which conda's namesake will not do
 
     @property
     def from_conda(self) -> dict[str, Solved]:
-        return {project_of(s.name): s for s in self.solved.values() if s.is_python_package}
+        solved = {project_of(s.name): s for s in self.solved.values() if s.is_python_package}
+        return {name: each for name, each in solved.items() if name not in self.own_source}
 
     @property
     def pins(self) -> list[Pin]:
@@ -62,7 +67,7 @@ def assemble(
     site: Site,
     device: Device,
     solution: Solution,
-    channels: Sequence[str],
+    writer: RequirementLines,
     environ: Mapping[str, str],
 ) -> Recipe:
     stack, manager, python = solution.stack, solution.manager, solution.python.release
@@ -82,8 +87,8 @@ def assemble(
     floor = ".".join(f"{number:02}" for number in max(floors, default=()))
     toolkit = any(build.libraries == "toolkit" for build in stack.builds)
     by_path = any(build.library_path for build in stack.builds)
-    writer = RequirementLines(declared)
     lines = writer.lines(pins, stack.links)
+    channels = tuple(map(writer.place, solution.channels))
     name = environment_name(order, declared)
     prefix = order.prefix or (f"/opt/{name}" if site.is_container else name)
     if manager == "conda" and _UNSAFE_FOR_CONDA.search(prefix):
@@ -111,6 +116,7 @@ def assemble(
         reason = "on a login node the script installs, and prints this to be run on a compute node"
         choices.append(Choice("test", f"bash {shlex.quote(prefix)}/.envdoctor/test.sh", reason))
     unpacked = sum(map(_disk_bytes, pins)) + _UNPACKED * sum(s.size for s in solved.values())
+    written = (*lines, *channels, *(compilation.lines if compilation else ()))
     return Recipe(
         name,
         prefix,
@@ -124,9 +130,9 @@ def assemble(
         pins=lines,
         complete=stack.resolved.complete and (bool(solved) or len(conda_specs) <= 2),
         private=writer.private,
-        variables=tuple(variables_in([*lines, *(compilation.lines if compilation else ())])),
+        variables=tuple(dict.fromkeys(variables_in(" ".join(written)))),
         conda=tuple(_conda_pins(conda_specs, solved)),
-        channels=tuple(channels),
+        channels=channels,
         device=device,
         driver_floor=floor or ("0" if with_cuda else ""),
         gpu_backend="cuda" if with_cuda else other_gpus.backend if other_gpus else "",
@@ -207,10 +213,9 @@ def _version_choices(
         if name in from_conda:
             choices.append(Choice(name, from_conda[name].version, "the newest that conda can fit"))
         elif name in pins and not pins[name].direct:
-            choices.append(Choice(name, pins[name].version, "the newest that fits all of these"))
-    if declared.hashed:
-        reason = "the versions are kept, but the script does not check the files' hashes"
-        choices.append(Choice("--hash", "left out", reason))
+            is_locked = pins[name].version in declared.locked.get(name, ())
+            reason = "as the lock says" if is_locked else "the newest that fits all of these"
+            choices.append(Choice(name, pins[name].version, reason))
     return choices
 
 

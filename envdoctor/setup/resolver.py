@@ -57,7 +57,7 @@ class Resolver:
         """`links` are more pages of files; the projects in `without` are not installed."""
         limits: dict[str, str] = {}
         binary = set() if self.from_source else {*self.compiled, *known("slow_to_build")}
-        binary -= {canonical(n) for names in self.declared.no_binary for n in names.split(",")}
+        formats = self.index.settings.formats
         for _ in range(_ROUNDS):
             try:
                 resolved = self._once(requirements, links, without, limits, binary)
@@ -75,7 +75,9 @@ class Resolver:
                 if _breaks(pins, limit) and limit not in limits
             }
             to_build = {name for name, pin in pins.items() if self._needs_compiler(pin)}
-            avoidable = set() if self.from_source or self.declared.no_binary else to_build - binary
+            avoidable = set() if self.from_source or formats.no_binary else to_build - binary
+            if self.index.settings.prefer_binary:
+                avoidable |= {name for name, pin in pins.items() if self._has_a_wheel(pin)} - binary
             if not (broken or avoidable):
                 break
             limits, binary = limits | broken, binary | avoidable
@@ -95,6 +97,7 @@ class Resolver:
     ) -> Resolved:
         declared, settings = self.declared, self.index.settings
         settings = replace(settings, find_links=(*settings.find_links, *links))
+        settings = replace(settings, formats=settings.formats.preferring_wheels(binary))
         constraints = [*map(str, declared.constraints), *self.constraints, *limits]
         if self.release < OLDEST_PYTHON:
             return self._without_uv([*requirements, *declared.unnamed], constraints)
@@ -112,15 +115,14 @@ class Resolver:
             constraints=constraints,
             excluded=[*without, *self.left_out],
             as_of=self.as_of,
-            arguments=[
-                *(f"--only-binary={name}" for name in (*sorted(binary), *declared.only_binary)),
-                *(f"--no-binary={name}" for name in declared.no_binary),
-            ],
+            prefer=[f"{name}=={v}" for name, versions in declared.locked.items() for v in versions],
         )
         return Resolved(pins)
 
     def _without_uv(self, lines: Sequence[str], constraints: Sequence[str]) -> Resolved:
         """For Python 2.7: its own pip if it is here, and else only the named projects."""
+        if tied := [name for name, source in self.index.settings.sources.items() if source.index]:
+            raise Unresolvable(f"for Python 2.7, nothing can keep {listing(tied)} to its own index")
         builder = self.builders.get(self.release)
         if not (builder and self.site.is_here and self.exact) or self.as_of:
             reason = "nothing here can resolve them for Python 2.7, so pip chooses as it installs"
@@ -136,9 +138,15 @@ class Resolver:
         with tempfile.TemporaryDirectory(prefix="envdoctor-") as folder:
             with open(limits := os.path.join(folder, "limits.txt"), "w", encoding="utf-8") as file:
                 file.writelines(f"{line}\n" for line in constraints)
+            with open(
+                wanted_file := os.path.join(folder, "wanted.txt"), "w", encoding="utf-8"
+            ) as file:
+                file.writelines(
+                    f"{line}\n" for line in (*self.index.settings.pip_options(), *lines)
+                )
             command = [builder.executable, "-B", "-m", "pip", "download", "--prefer-binary"]
             done = process.run(
-                [*command, "--quiet", "--dest", folder, "--constraint", limits, *lines],
+                [*command, "--quiet", "--dest", folder, "--constraint", limits, "-r", wanted_file],
                 timeout=TIME_LIMIT,
                 environ=self.index.settings.pip_environ(),
                 cwd=folder,
@@ -163,6 +171,15 @@ class Resolver:
             if fitting and not late:
                 return Pin(name, str(release.version), fitting[0].size)
         raise Unresolvable(f"{name} has no fitting release for Python {dotted(self.release)}")
+
+    def _has_a_wheel(self, pin: Pin) -> bool:
+        """Whether it would be built, although some release of it comes as a wheel that fits."""
+        project = None if pin.wheel or pin.direct else self.index.project(pin.name)
+        python = self.site.interpreter(self.release)
+        tags = set(supported_tags(python))
+        wanted = (r.specifier for r in self.declared.requirements if canonical(r.name) == pin.name)
+        releases = project.matching(",".join(filter(None, map(str, wanted)))) if project else []
+        return any(file.fits(python.version, tags) for each in releases for file in each.files)
 
     def _needs_compiler(self, pin: Pin) -> bool:
         project = None if pin.wheel or pin.direct else self.index.project(pin.name)

@@ -1,51 +1,105 @@
 """Where packages come from: for resolving now, and as lines of the script's requirements."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 from envdoctor.base.redact import redact
+from envdoctor.base.urls import (
+    as_url,
+    is_remote,
+    login_of,
+    same_place,
+    variables_in,
+    without_token,
+)
 from envdoctor.collect.project.declared import Declared
+from envdoctor.errors import DoctorError
+from envdoctor.installers.client import Index
+from envdoctor.installers.machine import read_settings
+from envdoctor.installers.project import project_settings
+from envdoctor.installers.releases import File
 from envdoctor.installers.resolve import Pin
-from envdoctor.installers.settings import IndexSettings, Installer, read_settings
+from envdoctor.installers.settings import IndexSettings, default_index_url
 from envdoctor.model.gpu import dotted, numbers
+from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.packages import canonical
-from envdoctor.model.tags import platforms
+from envdoctor.model.sources import Source
+from envdoctor.model.tags import platforms, supported_tags
+from envdoctor.rules.sources import Installer
 from envdoctor.setup.site import Site
 
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
+_AT_ONCE = 8
 
 
 def settings_for(
-    installer: Installer, declared: Declared, site: Site, environ: Mapping[str, str], cwd: str
+    installer: Installer,
+    declared: Declared,
+    sources: Mapping[str, Source],
+    site: Site,
+    environ: Mapping[str, str],
+    cwd: str,
 ) -> IndexSettings:
-    """The user's own settings, under those of their requirements file."""
+    """The user's own settings, under those of their project."""
 
-    def expanded(places: Sequence[str]) -> list[str]:
-        return [_VARIABLE.sub(lambda m: environ.get(m[1], m[0]), place) for place in places]
-
-    def reachable(places: Sequence[str]) -> list[str]:
-        """Another machine does not have this one's folders."""
-        return [p for p in places if site.is_here or p.startswith(("http://", "https://"))]
+    def reachable(places: Sequence[str]) -> tuple[str, ...]:
+        """Another machine does not have the folders that this one's settings name."""
+        own = declared.options.places
+        return tuple(p for p in places if site.is_here or is_remote(p) or p in own)
 
     if site.target.system == "Darwin":  # without this, uv assumes an old macOS
         release = dotted(numbers(platforms(site.interpreter((3, 0)))[0].replace("_", "."))[:2])
         environ = {"MACOSX_DEPLOYMENT_TARGET": release, **environ}
-    own = read_settings(installer, environ, cwd)
+    settings = project_settings(installer, declared, sources, environ, cwd, cwd)
     return replace(
-        own,
-        index_url=expanded([declared.index_url])[0] if declared.index_url else own.index_url,
-        extra_index_urls=(*reachable(own.extra_index_urls), *expanded(declared.extra_index_urls)),
-        find_links=(
-            *(own.find_links if own.no_index else reachable(own.find_links)),
-            *expanded(declared.find_links),
-        ),
-        constraints=tuple(reachable(own.constraints)),
-        trusted_hosts=(*own.trusted_hosts, *declared.trusted_hosts),
-        no_index=own.no_index or declared.no_index,
-        pre=own.pre or declared.pre,
+        settings,
+        extra_index_urls=reachable(settings.extra_index_urls),
+        find_links=settings.find_links if settings.no_index else reachable(settings.find_links),
+        constraints=reachable(settings.constraints),
     )
+
+
+def file_of(index: Index, line: str, python: Interpreter) -> File:
+    """The wheel that the installer would take for a requirement, or else the source archive."""
+    name, specifier = re.findall(r"([\w.-]+)(.*)", line)[0]
+    project = index.project(name)
+    if (
+        file := project.best_file(specifier, python.version, supported_tags(python))
+        if project
+        else None
+    ):
+        return file
+    raise DoctorError(f"the index has no file of {line} for this Python")
+
+
+def files_to_name(
+    pins: Sequence[Pin], index: Index, installer: Installer, declared: Declared, python: Interpreter
+) -> dict[str, str]:
+    """The address of each pin that the script's `installer` would look for in another place.
+
+    It knows the machine's settings, and with pip the options of a requirements file.
+    """
+    settings, unknown = index.settings, []
+    if not (declared.manager == installer == "pip"):
+        machine = read_settings(installer, settings.environ, os.path.abspath(os.sep))
+        known = (*machine.index_urls, *machine.links, default_index_url())
+        places = (*settings.index_urls, *settings.links)
+        unknown = [
+            place
+            for place in places
+            if not any(same_place(place, each) for each in known)
+            or any(same_place(place, each) for each in declared.options.places)
+        ]
+    asked = [pin for pin in pins if not pin.direct and (unknown or pin.name in settings.sources)]
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        files = pool.map(lambda pin: file_of(index, f"{pin.name}=={pin.version}", python), asked)
+    return {
+        pin.name: file.url.partition("#")[0] + (f"#sha256={file.sha256}" if file.sha256 else "")
+        for pin, file in zip(asked, files, strict=True)
+        if file.source in unknown or pin.name in settings.sources
+    }
 
 
 class RequirementLines:
@@ -54,43 +108,70 @@ class RequirementLines:
     The machine's own index settings are left out: pip and uv apply them wherever it runs.
     """
 
-    def __init__(self, declared: Declared) -> None:
-        self.declared = declared
+    def __init__(
+        self, declared: Declared, settings: IndexSettings, files: Mapping[str, str]
+    ) -> None:
+        self.declared, self._settings, self._files = declared, settings, files
         self.private: dict[str, str] = {}  # the variable that stands for each secret URL
 
     def lines(self, pins: Sequence[Pin], links: Sequence[str]) -> tuple[str, ...]:
-        return (*self._options(links), *map(self._pin, pins)) if pins else ()
+        if not pins:
+            return ()
+        options = [*self._options(pins), *(f"--find-links {self.place(link)}" for link in links)]
+        return (*dict.fromkeys(options), *(self._pin(pin) + self._hashes(pin) for pin in pins))
 
-    def _options(self, links: Sequence[str]) -> Iterator[str]:
-        declared = self.declared
-        yield from ["--no-index"] * declared.no_index
-        for option, places in (
-            ("--index-url", [declared.index_url] if declared.index_url else []),
-            ("--extra-index-url", declared.extra_index_urls),
-            ("--find-links", [*declared.find_links, *links]),
-        ):
-            yield from (f"{option} {self.place(place)}" for place in dict.fromkeys(places))
-        yield from (f"--trusted-host {host}" for host in declared.trusted_hosts)
-        yield from (f"--no-binary {names}" for names in declared.no_binary)
+    def place(self, place: str) -> str:
+        is_secret = redact(place) != place or without_token(place) != place
+        if os.path.isabs(place) or variables_in(place) or not is_secret:
+            return as_url(place)
+        name = next((name for name, url in self.private.items() if url == place), None)
+        self.private[name := name or f"PRIVATE_URL_{len(self.private) + 1}"] = place
+        return f"${{{name}}}"
+
+    def _options(self, pins: Sequence[Pin]) -> Iterator[str]:
+        options = self.declared.options
+        if self.declared.manager == "pip":
+            for option, value in options.words():
+                if option.endswith("-binary"):  # uv takes one name at a time
+                    yield from (f"{option} {name}" for name in value.split(","))
+                else:
+                    yield f"{option} {self.place(value)}".rstrip()
+            return
+        yield from (f"--trusted-host {host}" for host in options.trusted_hosts)
+        # Each pin has its address. A build also needs tools, from the index that replaces PyPI.
+        replaces_pypi = options.index_url and all(options.extra_index_urls) and not options.flat
+        if replaces_pypi and self._settings.index_url and not all(pin.wheel for pin in pins):
+            yield f"--index-url {self.place(self._settings.signed_in(self._settings.index_url))}"
 
     def _pin(self, pin: Pin) -> str:
+        if url := self._files.get(pin.name):
+            return f"{pin.name} @ {self._with_login(url)}"
         if not pin.direct:
             return str(pin)
         # uv reports a URL without its login, which the script will need again.
-        written = [
-            r.url for r in self.declared.requirements if r.url and canonical(r.name) == pin.name
-        ]
-        url = next((u for u in written if redact(u) != u or _VARIABLE.search(u)), pin.direct)
-        return f"-e {self.place(url)}" if pin.editable else f"{pin.name} @ {self.place(url)}"
+        written = (each.url or "" for each in self.declared.sources if each.name == pin.name)
+        url = next((u for u in written if redact(u) != u or variables_in(u)), None)
+        place = self.place(url) if url else self._with_login(pin.direct)
+        return f"-e {place}" if pin.editable else f"{pin.name} @ {place}"
 
-    def place(self, place: str) -> str:
-        if Path(place).is_absolute():
-            return Path(place).as_uri()
-        if _VARIABLE.search(place) or redact(place) == place:
-            return place.replace(" ", "%20")
-        self.private[name := f"PRIVATE_URL_{len(self.private) + 1}"] = place
-        return f"${{{name}}}"
+    def _with_login(self, url: str) -> str:
+        """One variable holds a server with its login, for all of its files."""
+        url = self._settings.signed_in(url)
+        server = re.match(r"[\w+]+://[^/]+", url)
+        if not (server and login_of(url)) or redact(path := url[server.end() :]) != path:
+            return self.place(url)
+        return self.place(server[0]) + path
 
-
-def variables_in(lines: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(name for line in lines for name in _VARIABLE.findall(line)))
+    def _hashes(self, pin: Pin) -> str:
+        """pip checks hashes for all or for none, so those that the file lacks are the index's."""
+        declared = self.declared.hashes
+        if not declared:
+            return ""
+        keys = (f"{pin.name}=={pin.version}", canonical(pin.name))
+        hashes = next(filter(None, map(declared.get, keys)), pin.hashes)
+        if not hashes:
+            raise DoctorError(
+                f"the requirements have hashes, and pip checks none beside {pin.name}, which cannot"
+                " have one; leave it out, and install it afterwards"
+            )
+        return "".join(f" --hash={each}" for each in hashes)

@@ -59,6 +59,7 @@ def for_cpu(resolver: Resolver, wanted: Sequence[Requirement], torch: TorchIndex
     if (
         "torch" not in pins
         or pins["torch"].direct
+        or "torch" in resolver.index.settings.sources
         or links
         or resolver.site.target.system != "Linux"
     ):

@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import Forbidden, IndexUnavailable
 from envdoctor.installers.releases import Project
 
 
@@ -22,7 +23,7 @@ class TorchIndex:
         project = self.index.project(name)
         if project and project.release(version):
             return []
-        if not self.url or self.trouble:
+        if not self.url or self.trouble or name in self.index.settings.sources:
             return None
         page = f"{self.url}/{version.partition('+')[2]}/{name}/"
         project = self._project(page, name)
@@ -34,12 +35,13 @@ class TorchIndex:
         return [page for name, page in pages.items() if self._project(page, name)]
 
     def _project(self, page: str, name: str) -> Project | None:
-        settings = replace(self.index.settings, no_index=True, find_links=(page,))
+        settings = replace(self.index.settings, no_index=True, find_links=(page,), sources={})
         try:
             return self._asked.setdefault(page, Index(settings, timeout=10)).project(name)
+        except Forbidden:  # its storage's answer for a page that does not exist
+            return None
         except IndexUnavailable as error:
-            # Its storage answers 403 for a page that does not exist.
-            self.trouble = None if "HTTP 403" in str(error) else str(error)
+            self.trouble = str(error)
             return None
 
     def sources_of(self, requirements: Sequence[str]) -> list[str] | None:

@@ -9,7 +9,8 @@ from envdoctor.collect.loader import Loader
 from envdoctor.collect.project.declared import parse_requirement
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import IndexUnavailable
 from envdoctor.model.requirements import parse_version, satisfies
 from envdoctor.wheel.against_torch import InstalledTorch, TorchJudge
 from envdoctor.wheel.answer import Answer

@@ -15,7 +15,8 @@ from envdoctor.collect.elf import Elf, NotElf, read_elf
 from envdoctor.collect.files import list_folder
 from envdoctor.collect.torch_abi import abi_of_binaries, abi_of_torch, links_to_torch
 from envdoctor.immutable import immutable
-from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import IndexUnavailable
 from envdoctor.model.gpu import dotted, numbers
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.packages import canonical

@@ -11,11 +11,13 @@ from envdoctor.collect.interpreter import require_interpreter
 from envdoctor.collect.loader import Loader
 from envdoctor.collect.patient import locate
 from envdoctor.errors import DoctorError
-from envdoctor.installers.client import PATIENCE, Index
-from envdoctor.installers.settings import Installer, read_settings
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import PATIENCE
+from envdoctor.installers.machine import read_settings
 from envdoctor.launch import shell_environ
 from envdoctor.model.gpu import numbers
 from envdoctor.model.interpreter import Interpreter
+from envdoctor.rules.sources import Installer
 from envdoctor.snapshot_file import load_snapshot
 from envdoctor.wheel.advisor import Advisor
 from envdoctor.wheel.against_torch import InstalledTorch

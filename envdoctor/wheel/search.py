@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from envdoctor.collect.project.declared import read_declared
+from envdoctor.collect.project.reader import read_declared
 from envdoctor.immutable import immutable
 from envdoctor.installers.client import Index
 from envdoctor.installers.releases import File, Release
@@ -33,6 +33,8 @@ class Search:
         answer = Answer(str(requirement), describe(judge.interpreter))
         project = self.index.project(name)
         answer.notes += [f"Not every source was seen: {why}" for why in self.index.trouble.values()]
+        if project and (setting := self.index.ruled_out.get(name)):
+            answer.notes.append(f"Some files of {name} are ruled out by {setting}.")
         if error := judge.interpreter.broken_modules.get("_ssl"):
             text = f"this Python has no ssl module ({error}), so its pip reaches no https index"
             if all(url.startswith("https:") for url in self.index.settings.index_urls[:1]):
@@ -141,6 +143,8 @@ class Search:
     def _why_absent(self, name: str) -> str:
         if name in self.judge.interpreter.stdlib_modules:
             return f"{name} is part of Python itself, and is not installed with pip"
+        if why := self.index.why_absent(name):
+            return why
         if self.index.settings.no_index:
             return f"no-index is set, and no find-links place has {name}"
         return str(unknown_project(name))

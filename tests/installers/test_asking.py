@@ -11,9 +11,11 @@ import pytest
 from patients import write
 
 from envdoctor.errors import DoctorError
-from envdoctor.installers.client import Index, IndexUnavailable
+from envdoctor.installers.client import Index
+from envdoctor.installers.http import IndexUnavailable
+from envdoctor.installers.machine import read_settings
 from envdoctor.installers.resolve import ResolverUnfit, Unresolvable, resolve
-from envdoctor.installers.settings import IndexSettings, read_settings
+from envdoctor.installers.settings import IndexSettings
 
 
 def settings_of(server, installer="pip", **variables):

@@ -5,7 +5,9 @@ import pytest
 from patients import write
 
 from envdoctor.collect.project import poetry
-from envdoctor.collect.project.declared import SIZE_LIMIT, read_declared, split_conda
+from envdoctor.collect.project.conda_specs import split_conda
+from envdoctor.collect.project.formats import SIZE_LIMIT
+from envdoctor.collect.project.reader import read_declared
 from envdoctor.errors import DoctorError
 
 REQUIREMENTS = """\
@@ -51,7 +53,8 @@ def test_each_kind_of_file(tmp_path):
         "torch==2.1.0+cu118",
         'jax[cuda12]; sys_platform == "linux"',
     ]
-    assert (text.extra_index_urls, text.hashed) == (["http://127.0.0.1:9/whl"], True)
+    assert text.options.extra_index_urls == ["http://127.0.0.1:9/whl"]
+    assert text.hashes == {"torch==2.1.0+cu118": ["sha256:abc"]}
     assert (conda.name, conda.python, conda.channels) == ("3.10", "==3.10.*", ["conda-forge"])
     assert (conda.conda, lines(conda)) == (["numpy=1.24.3=py310h_0"], ["six==1.16.0"])
     assert (project.name, project.python, lines(project)) == ("lab", ">=3.9", ["numpy<2", "six"])
@@ -91,7 +94,7 @@ def test_poetry(tmp_path):
     declared = read(tmp_path, "pyproject.toml", text)
     assert declared.python == "<4,>=3.9"
     assert lines(declared) == ["numpy<1.25,>=1.24", 'jax[cuda12]==0.4.30; python_version >= "3.10"']
-    assert poetry.specifier("^0.2.3") == ">=0.2.3,<0.3"
+    assert poetry.alternatives("^0.2.3 || 1.*") == [">=0.2.3,<0.3", "==1.*"]
 
 
 @pytest.mark.parametrize(

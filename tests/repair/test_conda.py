@@ -9,7 +9,7 @@ import pytest
 from patients import write
 
 from envdoctor.repair import records
-from envdoctor.repair.conda import _channels, spec_name
+from envdoctor.repair.conda import spec_name
 
 
 @pytest.mark.network
@@ -44,18 +44,6 @@ def test_a_noarch_file_is_found_as_conda_and_as_mamba_record_it(tmp_path, folder
     file = {"_path": f"{folder}/certifi/cacert.pem", "sha256": "ab", "sha256_in_prefix": "ab"}
     write(tmp_path / "x.json", json.dumps({"files": [place], "paths_data": {"paths": [file]}}))
     assert records.listed_by_conda(str(tmp_path), "x.json") == {place: records.Listed("ab")}
-
-
-def test_channels_are_those_of_the_installed_packages():
-    channels = [
-        "pkgs/main",
-        "https://mirror.example/lab/linux-64",
-        "bioconda",
-        "bioconda",
-        "<unknown>",
-    ]
-    records = {str(number): {"channel": each} for number, each in enumerate(channels)}
-    assert _channels(records) == ["bioconda", "defaults", "https://mirror.example/lab"]
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_the_projects_own_pin_holds(clinic, lab, name, contents):
 
 def test_a_lock_that_would_revert_the_cure_is_named(clinic, lab):
     clinic.hidden_conflict()
-    write(lab.work / "uv.lock", '[[package]]\nname = "base"\nversion = "2.0"\n')
+    write(lab.root / "uv.lock", '[[package]]\nname = "base"\nversion = "2.0"\n')
     assert "uv add 'base==1.1.5'" in clinic.fix("--dry-run", status=1)["notes"][0]
 
 
@@ -163,18 +163,27 @@ def test_a_patched_package_that_is_not_at_fault_stays(clinic, lab):
     assert clinic.state() == original
 
 
-def damaged_from_a_file(clinic, lab, summary):
+def damaged_from_a_file(clinic, lab, summary, part="x = 1\n"):
     files = {"tool/__init__.py": "from . import part\n", "tool/part.py": "x = 1\n"}
     clinic.publish("tool", "1.0", files)
+    files["tool/part.py"] = part
     lab.install(
         build_wheel(lab.root / "mine", "tool", "1.0", files, metadata=summary), "--no-cache"
     )
     (lab.site / "tool/part.py").unlink()
 
 
+def test_a_package_from_a_file_is_installed_again_from_that_file(clinic, lab):
+    damaged_from_a_file(clinic, lab, "Summary: Our lab's tool\n")
+    assert clinic.changes() == ["reinstall tool 1.0"]
+    assert "Our lab's tool" in (lab.site / "tool-1.0.dist-info/METADATA").read_text()
+    assert clinic.downloads == []
+
+
 @pytest.mark.parametrize("origin_recorded", [True, False])
 def test_a_private_package_is_not_swapped_for_a_public_namesake(clinic, lab, origin_recorded):
     damaged_from_a_file(clinic, lab, "Summary: Our lab's tool\n")
+    shutil.rmtree(lab.root / "mine")
     if not origin_recorded:  # as after an install with --find-links
         (lab.site / "tool-1.0.dist-info/direct_url.json").unlink()
     original = clinic.state()
@@ -182,8 +191,15 @@ def test_a_private_package_is_not_swapped_for_a_public_namesake(clinic, lab, ori
     assert clinic.state() == original
 
 
-def test_a_package_from_a_file_is_replaced_by_the_same_project_and_its_backup_kept(clinic, lab):
+def test_a_namesake_that_describes_itself_alike_is_known_by_its_code(clinic, lab):
+    damaged_from_a_file(clinic, lab, "Summary: The public tool\n", part="x = 'ours'\n")
+    (lab.site / "tool-1.0.dist-info/direct_url.json").unlink()
+    assert "holds other code" in clinic.fix("--yes", status=1)["rejected"][0]["why"]
+
+
+def test_a_lost_file_is_replaced_by_the_same_project_and_its_backup_kept(clinic, lab):
     damaged_from_a_file(clinic, lab, "Summary: The public tool\n")
+    shutil.rmtree(lab.root / "mine")
     [step] = clinic.fix("--yes")["actions"]
     assert "was installed from file://" in step["changes"][0]["irreplaceable"]
     assert "Repair 1 is kept" in clinic.undo("--prune")

@@ -131,7 +131,6 @@ def test_a_new_package_does_not_overwrite_an_edit_in_another(clinic, tool):
     assert (tool / "limits.json").read_text() == '{"most": 9}'
 
 
-@pytest.mark.xfail(reason="operations._carry_over does not call edits.carry_to_site yet")
 def test_edits_follow_a_venv_to_another_release_of_python(clinic, lab, tool):
     other = find_python("3.13" if sys.version_info[:2] != (3, 13) else "3.12")
     write(tool / "cacert.pem", "our root\n")

@@ -12,7 +12,8 @@ from patients import find_python
 from uv import find_uv_bin
 
 from envdoctor.installers.client import Index
-from envdoctor.installers.settings import IndexSettings, read_settings
+from envdoctor.installers.machine import read_settings
+from envdoctor.installers.settings import IndexSettings
 from envdoctor.wheel.advisor import Advisor
 from envdoctor.wheel.command import advisor_for
 

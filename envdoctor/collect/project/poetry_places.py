@@ -17,7 +17,7 @@ def poetry_places(folder: str, environ: Mapping[str, str]) -> list[Place]:
     path = os.path.join(folder, "pyproject.toml")
     if not os.path.isfile(path):
         return []
-    settings = _Settings(folder, environ)
+    settings = PoetrySettings(folder, environ)
     inside = os.path.join(folder, ".venv")
     is_poetrys = _is_locked(folder) or "poetry" in table(read_toml(path, "poetry"), "tool")
     if os.path.isdir(inside) and truth(settings.get("virtualenvs", "in-project")) is not False:
@@ -32,7 +32,7 @@ def poetry_places(folder: str, environ: Mapping[str, str]) -> list[Place]:
 
 def poetry_makes_none(folder: str, environ: Mapping[str, str]) -> bool:
     """With virtualenvs.create off, as in many containers, its environment is the shell's Python."""
-    creates = truth(_Settings(folder, environ).get("virtualenvs", "create"))
+    creates = truth(PoetrySettings(folder, environ).get("virtualenvs", "create"))
     return _is_locked(folder) and creates is False
 
 
@@ -47,15 +47,16 @@ def _stem(project: dict[str, Any], folder: str) -> str:
     return f"{name}-{short_hash(os.path.normcase(os.path.realpath(folder)))}"
 
 
-class _Settings:
+class PoetrySettings:
     def __init__(self, folder: str, environ: Mapping[str, str]) -> None:
         self._folder, self._environ = folder, environ
         config, self._cache, self._data = _platform_folders(environ)
-        own = os.path.join(environ.get("POETRY_CONFIG_DIR") or config, "config.toml")
-        self._files = [read_toml(os.path.join(folder, "poetry.toml")), read_toml(own)]
+        config = environ.get("POETRY_CONFIG_DIR") or config
+        own = (os.path.join(config, name) for name in ("config.toml", "auth.toml"))
+        self._files = [read_toml(path) for path in (os.path.join(folder, "poetry.toml"), *own)]
 
     def get(self, *keys: str) -> Any:
-        variable = "_".join(["POETRY", *keys]).upper().replace("-", "_")
+        variable = re.sub(r"[-.]", "_", "_".join(["POETRY", *keys]).upper())
         values = [self._environ.get(variable), *(value(file, *keys) for file in self._files)]
         return next((each for each in values if each is not None), None)
 

@@ -1,0 +1,209 @@
+"""Commands that install and remove packages, each from its own source."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from envdoctor.base.redact import HIDDEN
+from envdoctor.checks.engine.case import Case
+from envdoctor.model.actions import Install, Uninstall
+from envdoctor.model.packages import CondaPackage, Distribution, canonical
+from envdoctor.model.requirements import parse_or_none, satisfies
+from envdoctor.model.sources import ProjectSources
+from envdoctor.rules.sources import recorded_source, required_sources, usual_installer
+
+Words = list[str]
+
+
+def install_commands(action: Install, case: Case, upgrade: bool = False) -> Iterator[Words]:
+    by_conda, rest = _by_manager(action, case)
+    if by_conda:
+        yield from _conda_install(action, by_conda, case, upgrade)
+    if not rest:
+        return
+    pip = installer_words(case, "install")
+    flags = ["--force-reinstall", "--no-deps"] if action.reinstall else []
+    if action.reinstall and pip[0] == "uv":  # its cache is linked to the damaged files
+        flags += ["--no-cache", "--link-mode", "copy"]
+    if upgrade:
+        flags.append("--upgrade")
+    if action.binary_only:
+        flags += ["--only-binary", ":all:"]
+    flags += ["--index-url", action.index_url] if action.index_url else _project(case).options
+    yield [*pip, *flags, *(word for text in rest for word in _with_source(text, action, case))]
+    altered = [each.name for each in _installed(rest, case) if each.damage.altered]
+    if action.reinstall and pip[0] == "uv" and altered:  # or the next sync links them back
+        yield ["uv", "cache", "clean", *_words(altered)]
+
+
+def damaged_caches(action: Install, case: Case) -> tuple[str, ...]:
+    """conda's unpacked copies, which a reinstall would link the same damage back from."""
+    packages = _conda_packages(_by_manager(action, case)[0], case) if action.reinstall else []
+    return tuple(
+        each.cache
+        for each in packages
+        if each.cache and (each.damage.altered or not each.damage.missing_count)
+    )
+
+
+def uninstall_commands(action: Uninstall, case: Case) -> Iterator[Words]:
+    by_conda = [name for name in action.names if action.conda or _is_condas(name, case)]
+    if by_conda:
+        yield [*_conda(case, "remove"), "--force", *_conda_specs(by_conda, case)]
+    if rest := [name for name in action.names if name not in by_conda]:
+        yield [*installer_words(case, "uninstall"), *_words(rest)]
+
+
+def rebuild_command(name: str, case: Case) -> Words:
+    from envdoctor.setup.torch_builds import PIP_OPTIONS, UV_OPTIONS
+
+    installed, pip = case.packages.get(name), installer_words(case, "install")
+    source = (installed.origin if installed else None) or ""
+    options = [*(UV_OPTIONS if pip[0] == "uv" else PIP_OPTIONS), "--force-reinstall"]
+    if installed and source and not source.endswith(".whl"):
+        return [*pip, *options, *(["-e"] if installed.editable else []), *_words([source])]
+    release = f"=={installed.version.partition('+')[0]}" if installed else ""
+    return [*pip, *options, *_project(case).options, "--no-binary", *_words([name, name + release])]
+
+
+def is_source_unsure(action: Install, case: Case) -> bool:
+    """Whether a plain command might take a namesake, so that only `envdoctor fix` will do."""
+    project, (by_conda, rest) = _project(case), _by_manager(action, case)
+    if by_conda and (project.needs_fix or _is_channel_unsure(action, by_conda, case)):
+        return True
+    names = {_name(text) for text in rest if not _origin(text, action, case)}
+    if not names:
+        return False
+    if project.needs_fix or (project.read_by_uv and "uv" not in case.snapshot.shell.commands):
+        return True
+    installed = {each.name: each for each in case.packages.active}
+    tied = {*project.tied, *(each.name for each in required_sources(installed.values()))}
+    # A framework's own index is named to replace a build that came by its address.
+    recorded = {name for name, each in installed.items() if recorded_source(each)}
+    private = tied | (recorded - names if action.index_url else recorded)
+    if action.reinstall:
+        return bool(names & private)
+    return bool(_with_dependencies(names, case) & private or set(project.tied) - installed.keys())
+
+
+def _with_dependencies(names: set[str], case: Case) -> set[str]:
+    reached = list(names)
+    for name in reached:
+        if user := case.packages.get(name):
+            lines = (line for line in user.requires if "extra ==" not in line)
+            reached += {_name(line) for line in lines}.difference(reached)
+    return set(reached)
+
+
+def _origin(requirement: str, action: Install, case: Case) -> Distribution | None:
+    """The installed package, where this asks for it again and its record says from where."""
+    installed, wanted = case.packages.get(_name(requirement)), parse_or_none(requirement)
+    if not (installed and wanted and installed.origin_exists and recorded_source(installed)):
+        return None
+    is_again = action.reinstall or requirement == installed.pin
+    is_same = satisfies(installed.version, str(wanted.specifier))
+    # Its own wheel is what does not fit, when another is asked for.
+    is_other_build = action.index_url or (action.binary_only and installed.is_from_wheel_file)
+    is_whole = HIDDEN not in (installed.origin or "")
+    return installed if is_again and is_same and is_whole and not is_other_build else None
+
+
+def _with_source(requirement: str, action: Install, case: Case) -> Words:
+    limit = _project(case).versions.get(_name(requirement))
+    if limit and (wanted := parse_or_none(requirement)):
+        wanted.specifier &= limit
+        return _words([str(wanted)])
+    installed = _origin(requirement, action, case)
+    if not (source := recorded_source(installed) if installed else None):
+        return _words([requirement])
+    return ["-e", source.place] if source.editable else _words([f"{source.name} @ {source.url}"])
+
+
+def _by_manager(action: Install, case: Case) -> tuple[list[str], list[str]]:
+    """conda's requirements, and the others."""
+    if action.index_url:
+        return [], list(action.requirements)
+    by_conda = [r for r in action.requirements if action.conda or _is_condas(_name(r), case)]
+    return by_conda, [r for r in action.requirements if r not in by_conda]
+
+
+def _conda_install(
+    action: Install, wanted: list[str], case: Case, upgrade: bool
+) -> Iterator[Words]:
+    specs = wanted if action.conda else _conda_specs(wanted, case)
+    own = [each.channel for each in _conda_packages(wanted, case)]
+    channels = dict.fromkeys(filter(None, [*own, *_project(case).channels]))
+    command = _conda(case, "update" if upgrade else "install")
+    command += (word for channel in channels for word in ("-c", channel))
+    if not action.reinstall:
+        yield [*command, *specs]
+        return
+    if command[0] != "conda":  # mamba removes the package first, and then misses its cached copy
+        yield [*command, "--download-only", "--force-reinstall", *specs]
+    yield [*command, "--force-reinstall", *specs]
+
+
+def _is_channel_unsure(action: Install, wanted: list[str], case: Case) -> bool:
+    """A channel with an address may need a login, and its rank is not on record."""
+    own = _conda_packages(wanted, case)
+    if action.reinstall and own:
+        return any(each.channel.startswith("http") for each in own)
+    if set(_project(case).tied) & set(map(_name, wanted)):
+        return True
+    channels = (*(each.channel for each in case.snapshot.conda_packages), *_project(case).channels)
+    return any("://" in each for each in (*channels, *wanted))
+
+
+def _conda_packages(requirements: Iterable[str], case: Case) -> list[CondaPackage]:
+    names = {_name(spec.rpartition("::")[2]) for spec in _conda_specs(requirements, case)}
+    return [each for each in case.snapshot.conda_packages if canonical(each.name) in names]
+
+
+def installer_words(case: Case, verb: str) -> Words:
+    snapshot, project = case.snapshot, _project(case)
+    python, has_uv = snapshot.environment.executable, "uv" in snapshot.shell.commands
+    has_pip = case.packages.get("pip") is not None
+    is_uvs = has_uv and (project.read_by_uv or usual_installer(snapshot) == "uv")
+    if is_uvs or (not has_pip and (has_uv or snapshot.environment.made_by_uv)):
+        is_placed = verb == "install" and (project.read_by_uv or project.uv_differs_here)
+        where = ["--directory", project.folder] if is_placed else []
+        return ["uv", "pip", verb, "--python", python, *where]
+    pip = [python, "-m", "pip"] if has_pip else ["pip", "--python", python]
+    return [*pip, verb, *(["-y"] if verb == "uninstall" else [])]
+
+
+def _conda(case: Case, verb: str) -> Words:
+    tools = (
+        name for name in ("conda", "mamba", "micromamba") if name in case.snapshot.shell.commands
+    )
+    return [next(tools, "conda"), verb, "-p", case.snapshot.environment.prefix]
+
+
+def _project(case: Case) -> ProjectSources:
+    return case.snapshot.sources or ProjectSources("")
+
+
+def _installed(requirements: Iterable[str], case: Case) -> list[Distribution]:
+    return list(filter(None, (case.packages.get(_name(text)) for text in requirements)))
+
+
+def _is_condas(name: str, case: Case) -> bool:
+    distribution = case.packages.get(name)
+    return bool(distribution and distribution.conda_package)
+
+
+def _conda_specs(requirements: Iterable[str], case: Case) -> Words:
+    def renamed(text: str) -> str:
+        owner = case.packages.get(_name(text))
+        name = owner.conda_package if owner else None
+        return name + text[len(re.split(r"[^\w.-]", text)[0]) :] if name else text
+
+    return _words(map(renamed, requirements))
+
+
+def _name(requirement: str) -> str:
+    return canonical(re.split(r"[^\w.-]", requirement, maxsplit=1)[0])
+
+
+def _words(requirements: Iterable[str]) -> Words:
+    """A name from metadata must not be taken for an option."""
+    return [text.lstrip("-") for text in requirements]

@@ -1,0 +1,60 @@
+"""conda's specifications of packages, as its files and its exports write them."""
+
+import re
+
+from envdoctor.base.urls import without_token
+from envdoctor.collect.project.declared import LINE_LIMIT, Declared
+from envdoctor.model.packages import canonical
+from envdoctor.text import shorten
+
+_EXPORTED = re.compile(r"([\w.-]+)=([\w.*+!]+)(=[\w.*+]+)?")
+_EXPLICIT = re.compile(r"(\w+://.+)/[\w-]+/([^/]+)-([^/-]+)-([^/-]+)\.(?:conda|tar\.bz2)(?:#\S+)?")
+
+
+def split_conda(spec: str) -> tuple[str, str]:
+    """A conda specification's name, and its version as a PEP 440 specifier ("" if it has none)."""
+    name, rest = re.findall(r"\s*([\w.-]*)\s*(.*)", spec.rpartition("::")[2])[0]
+    rest = re.sub(r"(?<=[<>=!~,])\s+|\s+(?=,)", "", rest)
+    found = re.match(r"((?:[<>!~=]=|[<>=])?[\d][\w.*+!]*,?)+(?=$|[\s=\[])", rest)
+    clauses = []
+    for clause in filter(None, re.split(r",|(?<=[\w*])=.*", found[0] if found else "")):
+        version = clause.lstrip("=").rstrip(".*")
+        if clause[0] in "<>!~":
+            clauses.append(clause if clause[0] == "!" else clause.rstrip(".*"))
+        else:
+            exact = clause.startswith("==") and "*" not in clause
+            is_plain = re.fullmatch(r"[\d.]+", version)
+            clauses.append(f"=={version}.*" if is_plain and not exact else f"=={version}")
+    return name.lower(), ",".join(clauses)
+
+
+def add_conda(declared: Declared, spec: str, path: str) -> None:
+    name, specifier = split_conda(spec[:LINE_LIMIT])
+    if not name or name.startswith("-") or len(spec) > LINE_LIMIT or not spec.isprintable():
+        raise ValueError(f"`{shorten(spec, 80)}` is not a conda package")
+    channel, _, bare = spec.rpartition("::")
+    if without_token(channel) != channel:  # a secret must not stand in a command's arguments
+        declared.channels.insert(0, channel)
+        spec = bare
+    if name == "python":
+        declared.limit_python(specifier)
+    else:
+        declared.origins.setdefault(canonical(name), path)
+        declared.conda.append(spec)
+
+
+def read_exported(declared: Declared, line: str, path: str, from_conda: bool) -> bool:
+    """Whether it is a line of `conda list --export` or `--explicit`, which is then noted."""
+    exported = _EXPORTED.fullmatch(line)
+    if exported and exported[3] == "=pypi_0":
+        declared.add(f"{exported[1]}=={exported[2]}", path)
+    elif exported and (from_conda or exported[3]):
+        add_conda(declared, line, path)
+    elif explicit := _EXPLICIT.fullmatch(line) if from_conda else None:
+        channel, name, version, build = explicit.groups()
+        if channel not in declared.channels:
+            declared.channels.append(channel)
+        add_conda(declared, f"{channel}::{name}={version}={build}", path)
+    else:
+        return line == "@EXPLICIT"
+    return True

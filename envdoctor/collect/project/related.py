@@ -1,0 +1,145 @@
+"""The project that an environment serves, whose sources and limits hold for changes to it."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from packaging.specifiers import SpecifierSet
+
+from envdoctor.base.urls import local_path, login_of, variables_in, without_token
+from envdoctor.collect.patient import Patient, locate
+from envdoctor.collect.project import uv
+from envdoctor.collect.project.conda_specs import split_conda
+from envdoctor.collect.project.declared import Declared
+from envdoctor.collect.project.environments import project_of
+from envdoctor.collect.project.places import parents
+from envdoctor.collect.project.reader import has_project_files, read_folder
+from envdoctor.collect.project.requirements_file import Fetch
+from envdoctor.model.packages import canonical
+from envdoctor.model.requirements import holds
+from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.sources import ProjectSources, Source
+
+
+@dataclass
+class RelatedProject:
+    """A project in the working directory is not the environment's for being there.
+
+    One that merely fits what is installed is `likely`: its sources are never used, since anyone's
+    repository can ask for numpy, and no others are used in their place.
+    """
+
+    folder: str  # without a project of its own, the folder that holds the environment
+    declared: Declared = field(default_factory=Declared)
+    likely: Declared | None = None
+    likely_limits_hold: bool = False  # the environment is also the one in use in that folder
+    checkouts: list[Source] = field(default_factory=list)  # what installed checkouts declare
+
+    @property
+    def sources(self) -> list[Source]:
+        """Where several name one package, the first holds."""
+        others = (*self.declared.side_files, *self.declared.scripts)
+        own = [source for each in (self.declared, *others) for source in each.sources]
+        return [*own, *self.checkouts]
+
+
+def related_project(
+    patient: Patient, snapshot: Snapshot, fetch: Fetch | None = None
+) -> RelatedProject:
+    environ, checkouts = patient.environ, _checkouts(snapshot)
+    around = [os.path.realpath(folder) for folder in parents(patient.cwd)]
+    folder = (
+        (snapshot.project.folder if snapshot.project else None)
+        or project_of(patient.prefix, patient.cwd, environ)
+        or next((each for each in around if each in checkouts), None)
+    )
+    found = RelatedProject(folder or os.path.dirname(patient.prefix))
+    if folder:
+        found.declared = read_folder(folder, environ, fetch)
+    elif has_project_files(patient.cwd) and _fits(
+        here := read_folder(patient.cwd, environ), snapshot
+    ):
+        found.likely = here
+        found.likely_limits_hold = locate(None, environ, patient.cwd).prefix == patient.prefix
+    for each in checkouts - {os.path.realpath(found.folder)}:
+        declared = read_folder(each, environ)
+        found.checkouts += (
+            s for s in declared.sources if s.name != canonical(declared.project_name)
+        )
+    return found
+
+
+def project_sources(
+    project: RelatedProject, patient: Patient, snapshot: Snapshot
+) -> ProjectSources:
+    declared, likely = project.declared, project.likely
+    options, own_name = declared.options, canonical(declared.project_name)
+    tied = {source.name for source in project.sources if source.name != own_name}
+    tied |= {canonical(split_conda(spec)[0]) for spec in declared.conda if "::" in spec}
+    tied |= {*declared.alternatives, *(canonical(each.name) for each in declared.overrides)}
+    for side in (*declared.side_files, *declared.scripts):
+        if side.names_sources:
+            tied |= side.names - declared.names
+    words = list(options.words()) if declared.manager == "pip" else []
+    is_uvs = declared.manager == "uv"
+    needs_fix = (
+        any(problem.blocks for problem in declared.problems)
+        or bool(likely and likely.names_sources)
+        or any(login_of(value) or variables_in(value) for _, value in words)
+        or bool(declared.hashes and options.places)
+        or options.prefer_binary
+        # On a command line, --index-url leaves pip the extra indexes that in a file it takes away.
+        or bool(options.index_url and not is_uvs)
+        or bool(options.places and declared.manager not in ("pip", "uv"))
+    )
+    is_uv_needed = is_uvs and bool(options.places or options.exclude_newer)
+    return ProjectSources(
+        project.folder,
+        options=() if needs_fix else tuple(filter(None, (w for pair in words for w in pair))),
+        read_by_uv=is_uv_needed,
+        uv_differs_here=_uv_files(patient.cwd, patient) != _uv_files(project.folder, patient),
+        tied=tuple(sorted(tied)),
+        versions=_versions_of_absent(declared, snapshot),
+        needs_fix=needs_fix,
+        channels=tuple(without_token(each) for each in declared.channels if each != "nodefaults"),
+    )
+
+
+def _versions_of_absent(declared: Declared, snapshot: Snapshot) -> dict[str, str]:
+    markers = snapshot.interpreter.markers if snapshot.interpreter else {}
+    limits: dict[str, SpecifierSet] = {}
+    for each in (*declared.requirements, *declared.constraints):
+        if each.specifier and holds(each.marker, markers):
+            name = canonical(each.name)
+            limits[name] = limits.get(name, SpecifierSet()) & each.specifier
+    versions = {name: str(specifier) for name, specifier in limits.items()}
+    versions |= {name: f"=={version}" for name, version in declared.locked_versions.items()}
+    installed = {each.name for each in snapshot.distributions}
+    return {name: text for name, text in versions.items() if name not in installed}
+
+
+def _checkouts(snapshot: Snapshot) -> set[str]:
+    urls = (each.direct_url or "" for each in snapshot.distributions)
+    folders = (local_path(url) for url in urls if url.startswith("file:"))
+    return {os.path.realpath(folder) for folder in folders if os.path.isdir(folder)}
+
+
+def _fits(declared: Declared, snapshot: Snapshot) -> bool:
+    """Whether at least half of what it asks for is installed."""
+    installed = {each.name for each in snapshot.distributions}
+    installed |= {canonical(each.name) for each in snapshot.conda_packages}
+    wanted = set(_main_names(declared)) or {canonical(each.name) for each in declared.optional}
+    return bool(wanted) and 2 * len(wanted & installed) >= len(wanted)
+
+
+def _main_names(declared: Declared) -> Iterator[str]:
+    yield from (canonical(each.name) for each in declared.requirements)
+    yield from (canonical(split_conda(spec)[0]) for spec in declared.conda)
+    yield from declared.place_names.values()
+
+
+def _uv_files(folder: str, patient: Patient) -> list[str]:
+    try:
+        return [path for _, path in uv.settings_files(folder, patient.environ)]
+    except ValueError:  # uv would stop at it too
+        return [folder]
