@@ -41,7 +41,7 @@ def test_a_module_that_is_gone_or_empty(lab, content, id_, depth):
     core.unlink() if content is None else write(core, content)
     error = the_error(lab.check(*depth))
     assert (error["id"], error["subjects"][0]) == (id_, "stone")
-    assert error["fix"]["commands"][0].endswith("--force-reinstall --no-deps stone==2.0")
+    assert error["fix"]["commands"][0].endswith("--no-deps --no-cache --link-mode copy stone==2.0")
 
 
 def test_corruption_of_the_same_size_is_found_by_hashing_the_suspect(lab):
