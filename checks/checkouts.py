@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from envdoctor.checks.engine.case import Case, provides
-from envdoctor.checks.engine.cures import install_editable, installer_command, remove
+from envdoctor.checks.engine.cures import install_editable, installer_command, reinstall, remove
 from envdoctor.checks.engine.registry import Outcome, check
 from envdoctor.checks.engine.suspects import Kind, Layer, Suspect
 from envdoctor.model.actions import Action, RemovePaths
@@ -15,7 +15,7 @@ from envdoctor.model.paths import basename
 LOST = Kind(
     "mixed.lost-checkout",
     Layer.FILES,
-    "A project is installed as editable, and its checkout has moved or is gone.",
+    "An editable install leads nowhere: its checkout has moved or is gone, or its `.pth` file has.",
 )
 
 
@@ -47,7 +47,10 @@ def _lost(case: Case, lost: LostCheckout) -> Suspect:
             Fix("Delete it.", (remove(case, (lost.link,)),)),
             severity=Severity.WARNING,
         )
-    if not lost.found_at:
+    if not lost.paths:
+        what = f"{basename(lost.link)}, which led to its checkout, is gone or empty"
+        evidence = [Evidence("its installer's record lists this", lost.link)]
+    elif not lost.found_at:
         what = f"its checkout is gone from {lost.folder or lost.paths[0]}"
     elif lost.found_at == lost.folder:
         what = f"{lost.paths[0]} is gone from its checkout"
@@ -74,8 +77,11 @@ def _lost(case: Case, lost: LostCheckout) -> Suspect:
 def _cure(case: Case, lost: LostCheckout, is_required: bool) -> Fix:
     """Never by its name, which on an index may be a stranger's.
 
-    `fix` takes none of these steps: only the user knows which checkout they mean to work on.
+    `fix` installs only from the recorded folder: the user must say which other one they mean.
     """
+    installed = case.packages.get(lost.project)
+    if installed and installed.editable and lost.folder and lost.found_at == lost.folder:
+        return reinstall(case, installed)
     unlink: tuple[Action, ...] = ()
     if lost.link.endswith(".egg-link"):  # without its metadata, no installer sees it
         unlink = (RemovePaths((lost.link,), inside=False),)

@@ -19,6 +19,8 @@ _MOST_NEIGHBOURS = 500
 def lost_editable(item: Installed, hints: Sequence[str]) -> LostCheckout | None:
     """`hints` are folders that the checkout may now be, or lie beside or above."""
     name, folder = item.distribution.name, local_folder(item.distribution.direct_url)
+    if link := _broken_link(item):
+        return LostCheckout(name, link, (), folder, _whereabouts(name, folder or link, hints))
     links = dict(_targets(item, folder))
     if not links and folder and item.distribution.editable:  # a form that is not known here
         links = {folder: os.path.join(item.distribution.metadata_path, "direct_url.json")}
@@ -40,6 +42,12 @@ def lost_egg_link(link: str, hints: Sequence[str]) -> LostCheckout | None:
         return None
     name = canonical(os.path.basename(link).removesuffix(".egg-link"))
     return LostCheckout(name, link, (code,), folder, _whereabouts(name, folder, hints))
+
+
+def _broken_link(item: Installed) -> str | None:
+    """A .pth file that had a line when it was installed, and is now gone or empty."""
+    listed = (name for name, (_, size) in item.files.items() if name.endswith(".pth") and size > 1)
+    return next((file for file in map(item.path, listed) if not read_text(file).strip()), None)
 
 
 def _targets(item: Installed, folder: str | None) -> Iterator[tuple[str, str]]:

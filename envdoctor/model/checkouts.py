@@ -22,7 +22,7 @@ class LostCheckout:
 
     project: str
     link: str  # the .pth file, finder module or .egg-link that names the place
-    paths: tuple[str, ...]  # what is gone
+    paths: tuple[str, ...]  # what is gone; none where `link` itself is gone or empty
     folder: str | None = None  # that it was installed from
     found_at: str | None = None  # a checkout of that project, which may be `folder` itself
 

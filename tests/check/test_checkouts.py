@@ -215,3 +215,19 @@ def test_a_script_with_its_projects_name_still_hides_the_package(lab):
     lab.add("mylab", "1", {"mylab/__init__.py": "STEPS = 1\n"})
     write(lab.work / "mylab.py", "print('a script')")
     assert the_error(lab.check())["id"] == "shadow.own-file"
+
+
+@pytest.mark.network
+@pytest.mark.parametrize("way", ["printed", "fix"])
+def test_a_deleted_link_to_a_checkout_is_made_again(lab, way):
+    lab.install("-e", make_project(lab.home / "mylab"))
+    next(lab.site.glob("__editable__*.pth")).unlink()
+    error = the_error(lab.check("--quick"))
+    assert error["id"] == "mixed.lost-checkout"
+    assert str(lab.home / "mylab") in error["fix"]["commands"][0]
+    if way == "fix":
+        done = lab.doctor("fix", "--yes", "--python", lab.prefix)
+        assert done.returncode == 0, done.stdout + done.stderr
+    else:
+        paste(lab, error)
+    assert imports(lab)
