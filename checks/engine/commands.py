@@ -10,6 +10,7 @@ from envdoctor.checks.engine.installs import (
     damaged_caches,
     install_commands,
     is_source_unsure,
+    project_that_asks,
     rebuild_command,
     uninstall_commands,
 )
@@ -57,15 +58,10 @@ def commands_for_all(
     actions: Sequence[Action], case: Case, fix_options: Sequence[str] = ()
 ) -> Iterator[str]:
     """Where a plain command might install a namesake, `envdoctor fix` takes all that it can."""
-    installs = filter(None, (_as_install(action, case) for action in actions))
+    installs = list(filter(None, (_as_install(action, case) for action in actions)))
     if any(is_source_unsure(install, case) for install in installs):
-        project = case.snapshot.project
-        argv = (
-            "envdoctor",
-            "fix",
-            *fix_options,
-            *(("--project", project.folder) if project else ()),
-        )
+        folder = project_that_asks(installs, case)
+        argv = ("envdoctor", "fix", *fix_options, *(("--project", folder) if folder else ()))
         actions = [*(each for each in actions if not is_automatic(each)), RunCommand(argv)]
     return (command for action in actions for command in commands_for(action, case))
 

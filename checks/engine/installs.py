@@ -85,6 +85,23 @@ def is_source_unsure(action: Install, case: Case) -> bool:
     return bool(_with_dependencies(names, case) & private or set(project.tied) - installed.keys())
 
 
+def project_that_asks(installs: Iterable[Install], case: Case) -> str | None:
+    """The folder for `fix --project`, where the environment alone does not show the need."""
+    if case.snapshot.project:
+        return case.snapshot.project.folder
+    known = _with_dependencies({each.name for each in case.packages.active}, case)
+    names = {_name(text) for each in installs if not each.conda for text in each.requirements}
+    return _project(case).folder if _project(case).is_project and names - known else None
+
+
+def is_plain_install(action: Install, case: Case) -> bool:
+    """Whether the machine's own settings say all there is to say about these packages' sources."""
+    project = _project(case)
+    if project.options or project.read_by_uv or is_source_unsure(action, case):
+        return False
+    return not any(_origin(text, action, case) for text in action.requirements)
+
+
 def _with_dependencies(names: set[str], case: Case) -> set[str]:
     reached = list(names)
     for name in reached:

@@ -47,12 +47,13 @@ def explain(
     transcript = read_log(file)
     explanation = explain_text(transcript)
     if patient:
-        from envdoctor.examine import examine
+        from envdoctor.examine import examine, with_sources
         from envdoctor.explain.settle import settle
 
         with live_progress() as progress:
             found = examine(patient, quick=quick, timeout=timeout, progress=progress)
-        explanation = settle(explanation, transcript, found.snapshot, found.verdict)
+        snapshot = with_sources(found.snapshot, patient)
+        explanation = settle(explanation, transcript, snapshot, found.verdict)
         explanation = aimed_at(explanation, patient)
     else:
         explanation = aimed_at_project(explanation, shell_environ())

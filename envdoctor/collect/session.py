@@ -21,6 +21,7 @@ from envdoctor.collect.loader import Loader
 from envdoctor.collect.modules import ModuleFinder
 from envdoctor.collect.native import Linker
 from envdoctor.collect.other_systems import left_out, other_linker
+from envdoctor.collect.patient import Patient
 from envdoctor.collect.runtime_builds import collect_toolchain
 from envdoctor.collect.site_modules import module_tool
 from envdoctor.collect.targets import Targets
@@ -32,12 +33,26 @@ from envdoctor.model.experiments import Experiment, Trial
 from envdoctor.model.finding import Skipped
 from envdoctor.model.interpreter import Interpreter, PathEntry
 from envdoctor.model.native import NativeCode, Rivalry
+from envdoctor.model.packages import Distribution
 from envdoctor.model.requirements import dependencies
 from envdoctor.model.snapshot import Snapshot
 
 T = TypeVar("T")
 _Linked = tuple[tuple[NativeCode, ...], tuple[Rivalry, ...]]
 _NOTHING_LINKED: _Linked = ((), ())
+
+
+def read_installs(patient: Patient, interpreter: Interpreter | None = None) -> Snapshot:
+    """What is installed and from where, with nothing started."""
+    environment = collect_environment(patient, interpreter)
+    listed = _listed(patient, interpreter)
+    return Snapshot(environment, interpreter, shell=collect_shell(patient), distributions=listed)
+
+
+def _listed(patient: Patient, interpreter: Interpreter | None = None) -> tuple[Distribution, ...]:
+    sites = [PathEntry(folder, "site") for folder in site_folders(patient.prefix).values()]
+    inventory = Inventory(interpreter.path if interpreter else sites, patient.prefix)
+    return tuple(item.distribution for item in inventory.installed)
 
 
 class Session:
@@ -67,9 +82,7 @@ class Session:
         )
         if interpreter:
             return self._with_packages(snapshot, interpreter)
-        sites = [PathEntry(folder, "site") for folder in site_folders(patient.prefix).values()]
-        listed = tuple(item.distribution for item in Inventory(sites, patient.prefix).installed)
-        return replace(snapshot, distributions=listed, skipped=patient.skipped)
+        return replace(snapshot, distributions=_listed(patient), skipped=patient.skipped)
 
     def experiment(self, snapshot: Snapshot, wanted: Sequence[Experiment]) -> Snapshot:
         laboratory = self._laboratory

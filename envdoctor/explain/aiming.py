@@ -14,8 +14,10 @@ from envdoctor.collect.kernels import CONDAS, python_started_by
 from envdoctor.collect.patient import Patient, is_conda, is_environment, on_path, unactivated
 from envdoctor.errors import DoctorError
 from envdoctor.model import shells
+from envdoctor.model.actions import Install
 from envdoctor.model.explain import Explanation
 from envdoctor.model.hints import Subject, aimed_argv
+from envdoctor.model.requirements import parse_or_none
 
 _PIP, _CONDA, _VENV = "python -m pip ", "conda install ", "python3 -m venv "
 # Their own Python is not the one that they start.
@@ -36,7 +38,9 @@ def aimed_at_project(explanation: Explanation, environ: Mapping[str, str]) -> Ex
     """For a text alone. The project's environment is looked up, and not started."""
     try:
         python = project_python(None, None, environ)
-        return aimed_at(explanation, unactivated(python, environ)) if python else explanation
+        if python:
+            return aimed_at(explanation, unactivated(python, environ))
+        return _with_own_sources(explanation, unactivated(None, environ))
     except NoEnvironment as error:
         return _without_installs(explanation, "This project has no environment yet.", error.command)
     except DoctorError:
@@ -95,6 +99,8 @@ def _aimed(command: str, patient: Patient, shell: str) -> str | None:
         return shells.join(aimed_argv(shlex.split(command), patient.executable), shell)
     if command.startswith(_PIP):
         verb, *rest = shlex.split(command.removeprefix(_PIP))
+        if verb == "install" and (sourced := _from_own_source(rest, patient)):
+            return sourced
         return shells.join([*_pip(patient, verb), *rest], shell)
     if command.startswith(_VENV) and is_environment(patient.prefix):
         return _activation(patient.prefix, shell)
@@ -105,6 +111,33 @@ def _aimed(command: str, patient: Patient, shell: str) -> str | None:
         rest = shlex.split(command.removeprefix(_CONDA))
         return shells.join(["conda", "install", "-p", patient.prefix, *rest], shell)
     return command
+
+
+def _with_own_sources(explanation: Explanation, patient: Patient) -> Explanation:
+    """For the shell's Python, which the other commands treat as they stand."""
+
+    def sourced(command: str) -> str:
+        words = shlex.split(command)[4:] if command.startswith(f"{_PIP}install ") else None
+        return (words and _from_own_source(words, patient)) or command
+
+    causes = (replace(c, commands=tuple(map(sourced, c.commands))) for c in explanation.causes)
+    return replace(explanation, causes=tuple(causes))
+
+
+def _from_own_source(words: list[str], patient: Patient) -> str | None:
+    """What takes the place of `pip install WORDS`, where that might install a namesake."""
+    from envdoctor.checks.engine.case import Case
+    from envdoctor.checks.engine.commands import commands_for_all
+    from envdoctor.checks.engine.installs import is_plain_install
+    from envdoctor.collect.session import read_installs
+    from envdoctor.examine import with_sources
+
+    wanted = tuple(word for word in words if word[0] != "-" and parse_or_none(word))
+    install = Install(wanted, reinstall="--force-reinstall" in words)
+    case = Case(with_sources(read_installs(patient), patient))
+    if not wanted or is_plain_install(install, case):
+        return None
+    return next(commands_for_all([install], case), None)
 
 
 def _activation(prefix: str, shell: str) -> str:

@@ -15,7 +15,7 @@ from urllib.parse import unquote, urljoin, urlsplit
 from packaging.version import Version
 
 from envdoctor.base.redact import redact
-from envdoctor.base.urls import is_remote, local_path
+from envdoctor.base.urls import is_remote, local_path, without_login
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.installers import http
 from envdoctor.installers.http import PATIENCE, Absent, Forbidden, IndexUnavailable
@@ -58,13 +58,20 @@ class Index:
             self._projects[name] = Project(name, files) if files else None
         return self._projects[name]
 
+    def requirement_for(self, name: str, file: File) -> str:
+        """One with which a plain `pip install` takes this file."""
+        if self.settings.is_projects(name, file.source):
+            return f"{name} @ {without_login(file.url)}"
+        return f"{name}=={file.version}"
+
     def why_absent(self, name: str) -> str | None:
         """What keeps a project that was not found away, other than that no index has it."""
         name, settings = canonical(name), self.settings
         if setting := self.ruled_out.get(name):
             return f"every file of {name} is ruled out by {setting}"
         if source := settings.sources.get(name):
-            return redact(f"{source.why} takes {name} from {source.place}, which does not have it")
+            lack = "which does not have it" if source.index else "and from no index"
+            return redact(f"{source.why} takes {name} from {source.place or 'elsewhere'}, {lack}")
         if ignored := settings.ignored:
             host = urlsplit(ignored[0]).hostname
             return redact(

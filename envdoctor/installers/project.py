@@ -4,14 +4,18 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from envdoctor.base.urls import expanded, same_place
+from envdoctor.collect.patient import Patient
 from envdoctor.collect.project.declared import Declared, IndexOptions
+from envdoctor.collect.project.related import RelatedProject
 from envdoctor.collect.project.requirements_file import Fetch
 from envdoctor.installers.download import fetch
 from envdoctor.installers.logins import poetry_login, uv_login, with_keyring
 from envdoctor.installers.machine import parse_cutoff, read_settings
 from envdoctor.installers.settings import IndexSettings, default_index_url
+from envdoctor.model.packages import canonical
+from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.sources import PackageIndex, Source
-from envdoctor.rules.sources import Installer
+from envdoctor.rules.sources import Installer, required_sources, sources_in_force
 
 
 def project_settings(
@@ -42,10 +46,27 @@ def project_settings(
         settings,
         logins=(*settings.logins, *named),
         overrides=(*settings.overrides, *map(str, declared.overrides)),
+        declared=tuple(expanded(place, environ) for place in declared.options.places),
         alternatives=declared.alternatives,
         hashes=declared.hashes,
     )
     return with_keyring(_with_sources(settings, declared, sources))
+
+
+def environment_settings(
+    installer: Installer, project: RelatedProject, snapshot: Snapshot, patient: Patient
+) -> IndexSettings:
+    """For changes to an environment, whose packages may name sources too."""
+    versions = {each.name: each.version for each in reversed(snapshot.distributions)}
+    markers = snapshot.interpreter.markers if snapshot.interpreter else {}
+    stated = [*project.sources, *required_sources(snapshot.distributions)]
+    sources = sources_in_force(stated, markers, versions)
+    if (own := canonical(project.declared.project_name)) in versions:
+        sources.pop(own, None)  # its record says whether that is the checkout
+    environ, cwd, prefix = patient.environ, patient.cwd, patient.prefix
+    return project_settings(
+        installer, project.declared, sources, environ, cwd, project.folder, prefix
+    )
 
 
 def with_options(settings: IndexSettings, options: IndexOptions) -> IndexSettings:

@@ -84,6 +84,7 @@ class IndexSettings:
     flat: frozenset[str] = frozenset()  # indexes that are one page or folder of files
     forbid_absent: frozenset[str] = frozenset()  # indexes whose 403 uv is told to pass over
     sources: Mapping[str, Source] = field(default_factory=dict)  # of single packages
+    declared: tuple[str, ...] = field(default=(), repr=False)  # the places that a project names
 
     trusted_hosts: tuple[str, ...] = ()
     proxy: str | None = None
@@ -147,6 +148,10 @@ class IndexSettings:
             if login[1] is not None or not own:
                 return with_login(url, *login)
         return url
+
+    def is_projects(self, name: str, place: str) -> bool:
+        """Whether only the project says that this package may come from there."""
+        return name in self.sources or any(same_place(place, each) for each in self.declared)
 
     def with_sources(self, sources: Iterable[Source]) -> "IndexSettings":
         return replace(self, sources={**self.sources, **{each.name: each for each in sources}})

@@ -39,6 +39,7 @@ class ProjectSources:
     """What a printed command has to know of the sources that a project declares. No secrets."""
 
     folder: str
+    is_project: bool = False  # or else it is only the folder that holds the environment
     options: tuple[str, ...] = ()  # for pip or uv, from its requirements files
     read_by_uv: bool = False  # uv finds the project's indexes when it runs in the folder
     uv_differs_here: bool = False  # in the working directory, uv would read other settings

@@ -8,9 +8,9 @@ from envdoctor.collect.project.declared import Declared
 from envdoctor.collect.project.related import RelatedProject
 from envdoctor.installers.client import Index
 from envdoctor.installers.http import IndexUnavailable
-from envdoctor.installers.project import project_settings, with_options
+from envdoctor.installers.project import environment_settings, with_options
 from envdoctor.installers.settings import IndexSettings
-from envdoctor.model.packages import Distribution, canonical
+from envdoctor.model.packages import Distribution
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.sources import PackageIndex, Source
 from envdoctor.repair import provenance
@@ -18,8 +18,6 @@ from envdoctor.repair.candidates import is_framework
 from envdoctor.repair.tools import Unfit
 from envdoctor.rules.sources import (
     recorded_source,
-    required_sources,
-    sources_in_force,
     usual_installer,
 )
 from envdoctor.setup.stack import TORCH_FAMILY
@@ -98,17 +96,11 @@ class Supply:
         return self._settings(script) if (script := next(scripts, None)) else settings
 
     def _settings(self, declared: Declared) -> IndexSettings:
-        snapshot, patient = self._snapshot, self._patient
-        versions = {each.name: each.version for each in reversed(snapshot.distributions)}
-        markers = snapshot.interpreter.markers if snapshot.interpreter else {}
-        stated = [*self.project.sources, *required_sources(snapshot.distributions)]
-        sources = sources_in_force(stated, markers, versions)
-        if (own := canonical(declared.project_name)) in versions:
-            sources.pop(own, None)  # its record says whether that is the checkout
-        installer, folder = usual_installer(snapshot), self.project.folder
-        return project_settings(
-            installer, declared, sources, patient.environ, patient.cwd, folder, patient.prefix
+        project, installer = (
+            replace(self.project, declared=declared),
+            usual_installer(self._snapshot),
         )
+        return environment_settings(installer, project, self._snapshot, self._patient)
 
 
 def with_own_index(settings: IndexSettings, url: str, names: Iterable[str]) -> IndexSettings:

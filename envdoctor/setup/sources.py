@@ -89,8 +89,7 @@ def files_to_name(
         unknown = [
             place
             for place in places
-            if not any(same_place(place, each) for each in known)
-            or any(same_place(place, each) for each in declared.options.places)
+            if settings.is_projects("", place) or not any(same_place(place, k) for k in known)
         ]
     asked = [pin for pin in pins if not pin.direct and (unknown or pin.name in settings.sources)]
     with ThreadPoolExecutor(_AT_ONCE) as pool:

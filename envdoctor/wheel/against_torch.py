@@ -106,7 +106,9 @@ class TorchJudge:
         releases, python = project.matching() if project else [], self.judge.interpreter
         if file := matching_wheel(releases, torch.abi, python.version, self.judge.accepted):
             answer.fitting_file = file.filename
-            answer.commands.append(self.judge.install_command(f"{name}=={file.version}"))
+            answer.commands.append(
+                self.judge.install_command(self.index.requirement_for(name, file))
+            )
         elif name not in TORCH_FAMILY and any(not f.tags for r in releases for f in r.files):
             notice = long_build(name, bool(torch.abi.cuda))
             answer.notes.append(f"Without a wheel that fits, {notice}.")

@@ -5,15 +5,17 @@ import re
 
 from envdoctor.collect.children import Children
 from envdoctor.collect.elf import NotElf, read_elf
-from envdoctor.collect.environment import collect_environment
 from envdoctor.collect.files import list_folder
 from envdoctor.collect.interpreter import require_interpreter
 from envdoctor.collect.loader import Loader
 from envdoctor.collect.patient import locate
+from envdoctor.collect.project.related import related_project
+from envdoctor.collect.session import read_installs
 from envdoctor.errors import DoctorError
 from envdoctor.installers.client import Index
 from envdoctor.installers.http import PATIENCE
 from envdoctor.installers.machine import read_settings
+from envdoctor.installers.project import environment_settings
 from envdoctor.launch import shell_environ
 from envdoctor.model.gpu import numbers
 from envdoctor.model.interpreter import Interpreter
@@ -35,9 +37,11 @@ def advisor_for(
     with Children(patient) as children:
         interpreter = require_interpreter(children)
     pip = _pip_release(interpreter)
-    by_uv = pip is None and collect_environment(patient, interpreter).made_by_uv
-    installer: Installer = "uv" if by_uv else "pip"
-    settings = read_settings(installer, patient.environ, patient.cwd, interpreter.prefix)
+    installs = read_installs(patient, interpreter)
+    installer: Installer = "uv" if pip is None and installs.environment.made_by_uv else "pip"
+    settings = environment_settings(
+        installer, related_project(patient, installs), installs, patient
+    )
     try:
         loader = Loader(read_elf(interpreter.real_executable), patient.environ)
     except NotElf:

@@ -138,7 +138,9 @@ class Search:
     def _offer(self, answer: Answer, name: str, file: File | None) -> None:
         if file:
             answer.fitting_file = file.filename
-            answer.commands.insert(0, self.judge.install_command(f"{name}=={file.version}"))
+            answer.commands.insert(
+                0, self.judge.install_command(self.index.requirement_for(name, file))
+            )
 
     def _why_absent(self, name: str) -> str:
         if name in self.judge.interpreter.stdlib_modules:

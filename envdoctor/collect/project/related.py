@@ -95,6 +95,7 @@ def project_sources(
     is_uv_needed = is_uvs and bool(options.places or options.exclude_newer)
     return ProjectSources(
         project.folder,
+        is_project=not declared.is_empty,
         options=() if needs_fix else tuple(filter(None, (w for pair in words for w in pair))),
         read_by_uv=is_uv_needed,
         uv_differs_here=_uv_files(patient.cwd, patient) != _uv_files(project.folder, patient),

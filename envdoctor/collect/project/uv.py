@@ -130,12 +130,17 @@ def _read_sources(
     declared: Declared, own: _Settings, shared: _Settings, members: Mapping[str, str]
 ) -> None:
     tool, path = own
-    indexes = {index.name: index for each in (shared, own) for index, _, _ in indexes_in(*each)}
+    indexes: dict[str | None, PackageIndex] = {
+        index.name: index for each in (shared, own) for index, _, _ in indexes_in(*each)
+    }
     for written, value in table(tool, "sources").items():
         name = canonical(written)
         for entry in value if isinstance(value, list) else [value]:
             entry = of_type(entry, dict, f"the source of {written}")
-            url, index = direct_url(entry, folder_of(path)), indexes.get(entry.get("index"))
+            url, index = (
+                direct_url(entry, folder_of(path)),
+                indexes.get(text(entry, "index") or None),
+            )
             editable = bool(entry.get("editable", bool(entry.get("workspace"))))
             if entry.get("workspace") and name in members:
                 url = as_url(members[name])
