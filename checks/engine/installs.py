@@ -9,7 +9,12 @@ from envdoctor.model.actions import Install, Uninstall
 from envdoctor.model.packages import CondaPackage, Distribution, canonical
 from envdoctor.model.requirements import parse_or_none, satisfies
 from envdoctor.model.sources import ProjectSources
-from envdoctor.rules.sources import recorded_source, required_sources, usual_installer
+from envdoctor.rules.sources import (
+    conda_package_for,
+    recorded_source,
+    required_sources,
+    usual_installer,
+)
 
 Words = list[str]
 
@@ -204,14 +209,12 @@ def _installed(requirements: Iterable[str], case: Case) -> list[Distribution]:
 
 
 def _is_condas(name: str, case: Case) -> bool:
-    distribution = case.packages.get(name)
-    return bool(distribution and distribution.conda_package)
+    return bool(conda_package_for(canonical(name), case.snapshot))
 
 
 def _conda_specs(requirements: Iterable[str], case: Case) -> Words:
     def renamed(text: str) -> str:
-        owner = case.packages.get(_name(text))
-        name = owner.conda_package if owner else None
+        name = conda_package_for(_name(text), case.snapshot)
         return name + text[len(re.split(r"[^\w.-]", text)[0]) :] if name else text
 
     return _words(map(renamed, requirements))

@@ -9,8 +9,6 @@ from typing import Any
 from envdoctor.collect import process
 from envdoctor.collect.conda import channel_name
 
-_PUBLIC = ("conda-forge", "defaults", "main", "anaconda", "pytorch", "nvidia")
-
 
 def configured_channels(tool: str, environ: Mapping[str, str]) -> list[str]:
     """Those of .condarc and the variables, as they are written there."""
@@ -47,11 +45,6 @@ def channel_order(
     return [
         written.get(n, n) for n in dict.fromkeys([*names, *general]) if n not in ("", "nodefaults")
     ]
-
-
-def is_public(channel: str) -> bool:
-    """One of the large channels, or a mirror of it, between which packages commonly move."""
-    return channel.rpartition("/")[2] in _PUBLIC and not channel.startswith("file:")
 
 
 def first_object(output: str) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from envdoctor.installers.settings import IndexSettings, default_index_url
 from envdoctor.model.packages import canonical
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.sources import PackageIndex, Source
-from envdoctor.rules.sources import Installer, required_sources, sources_in_force
+from envdoctor.rules.sources import Installer, channel_sources, required_sources, sources_in_force
 
 
 def project_settings(
@@ -59,7 +59,11 @@ def environment_settings(
     """For changes to an environment, whose packages may name sources too."""
     versions = {each.name: each.version for each in reversed(snapshot.distributions)}
     markers = snapshot.interpreter.markers if snapshot.interpreter else {}
-    stated = [*project.sources, *required_sources(snapshot.distributions)]
+    stated = [
+        *channel_sources(snapshot),
+        *project.sources,
+        *required_sources(snapshot.distributions),
+    ]
     sources = sources_in_force(stated, markers, versions)
     if (own := canonical(project.declared.project_name)) in versions:
         sources.pop(own, None)  # its record says whether that is the checkout

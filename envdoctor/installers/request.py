@@ -125,8 +125,8 @@ def direct_line(source: Source, settings: IndexSettings) -> str:
     """The line of a requirements file for a package that comes from a file or a repository."""
     if not source.url:
         raise UnclearSource(
-            f"{source.why} gives {source.name} a source for each of several extras, and nothing"
-            " shows which was chosen; sync the project with its own manager and that extra"
+            f"{source.why} does not say from which index {source.name} is to come, as when extras"
+            " name different ones; install it with the project's own manager"
         )
     url = as_url(settings.signed_in(source.url))
     return f"-e {url}" if source.editable and url.startswith("file:") else f"{source.name} @ {url}"

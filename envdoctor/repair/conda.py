@@ -12,11 +12,12 @@ from envdoctor.collect.conda import channel_of
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.collect.patient import on_path
 from envdoctor.collect.project.declared import Declared
-from envdoctor.installers.conda import channel_order, configured_channels, is_public
+from envdoctor.installers.conda import channel_order, configured_channels
 from envdoctor.model.paths import is_within
 from envdoctor.model.repair import Change
 from envdoctor.repair import tree
 from envdoctor.repair.tools import Runner, Unfit, Unreachable, complaint
+from envdoctor.rules.sources import is_public_channel
 
 _TOOLS = ("mamba", "conda", "micromamba")
 _NO_CONNECTION = re.compile(r"CondaHTTPError|Download error|Could not resolve host|not loaded")
@@ -74,7 +75,7 @@ class Conda:
             environ = environ | {"CONDA_PKGS_DIRS": cache, "CONDA_ALWAYS_SOFTLINK": "false"}
         again = [name for name in map(spec_name, specs) if reinstall and name in before]
         # conda's --force-reinstall fetches the address on record, which has no login.
-        is_open = all(is_public(channel_of(before[name])) for name in again)
+        is_open = all(is_public_channel(channel_of(before[name])) for name in again)
         if again and is_open and _name(self.tool) == "conda":
             flags.append("--force-reinstall")
         elif again:  # mamba's --force-reinstall fails on a package that has left its cache
@@ -88,7 +89,7 @@ class Conda:
         own = [channel_of(records[name]) for name in map(spec_name, specs) if name in records]
         recorded = list(map(channel_of, records.values()))
         first = [each for each in own if reinstall or recorded.count(each) * 2 < len(recorded)]
-        first = [each for each in first if reinstall or not is_public(each)]
+        first = [each for each in first if reinstall or not is_public_channel(each)]
         declared = [expanded(channel, self.environ) for channel in self.declared.channels]
         return channel_order(
             declared, configured_channels(self.tool, self.environ), recorded, first
@@ -98,7 +99,7 @@ class Conda:
         after, named = self._records(), {spec_name(spec) for spec in specs if "::" in spec}
         for name in before.keys() & after.keys() - named:
             old, new = channel_of(before[name]), channel_of(after[name])
-            if old and old != new and not is_public(old):
+            if old and old != new and not is_public_channel(old):
                 raise Unfit(f"conda would take {name} from {new}, and it came from {old}")
 
     def remove(self, names: Sequence[str]) -> list[Change]:

@@ -28,6 +28,7 @@ from envdoctor.repair.conda import Conda, find_tool, spec_name
 from envdoctor.repair.exchange import Exchange
 from envdoctor.repair.provenance import foreign_origin
 from envdoctor.repair.tools import Unfit
+from envdoctor.rules.sources import conda_package_for
 from envdoctor.setup.target import target_of
 
 
@@ -86,7 +87,6 @@ def perform(bench: Bench, cure: Cure, snapshot: Snapshot, tried: set[object]) ->
 
 def _by_manager(action: Install, snapshot: Snapshot) -> Iterator[Install]:
     """conda's packages are left to conda."""
-    present = installed(snapshot)
     builds = {package.name: package.pin for package in snapshot.conda_packages}
     if action.conda:
         specs = (
@@ -96,8 +96,7 @@ def _by_manager(action: Install, snapshot: Snapshot) -> Iterator[Install]:
         return
     for text in action.requirements:
         wanted = parse_or_none(text)
-        owned = present.get(canonical(wanted.name)) if wanted else None
-        if wanted and owned and (name := owned.conda_package):
+        if wanted and (name := conda_package_for(canonical(wanted.name), snapshot)):
             same = action.reinstall and name in builds
             spec = builds[name] if same else f"{name}{wanted.specifier}"
             yield Install((spec,), action.reinstall, conda=True)

@@ -43,7 +43,9 @@ class Selector:
         self, wanted: list[str], names: set[str], binary: Collection[str]
     ) -> dict[str, str]:
         fixed = self._fixed(names)
-        staying = {name for name, each in self.installed.items() if each.origin} - names
+        staying = {
+            name for name, each in self.installed.items() if each.origin or each.conda_package
+        } - names
         polite = [str(need) for need in self._kept_promises if need.user.name not in names]
         attempts = [[*polite, *self.locked], polite] if self.locked else [polite]
         for kept in filter(None, attempts):

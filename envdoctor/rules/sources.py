@@ -11,6 +11,7 @@ from envdoctor.model.sources import Source
 
 Installer = Literal["pip", "uv"]
 
+_PUBLIC = ("conda-forge", "defaults", "main", "anaconda", "pytorch", "nvidia")
 _SEEDS = ("pip", "setuptools", "wheel")  # put there by whatever made the environment
 
 
@@ -21,6 +22,26 @@ def usual_installer(snapshot: Snapshot) -> Installer:
     if votes["uv"] == votes["pip"]:
         return "uv" if snapshot.environment.made_by_uv else "pip"
     return "uv" if votes["uv"] > votes["pip"] else "pip"
+
+
+def conda_package_for(name: str, snapshot: Snapshot) -> str | None:
+    """The conda package that gives this project: as installed, or as another one depends on it."""
+    if installed := next((each for each in snapshot.distributions if each.name == name), None):
+        return installed.conda_package
+    needed = (need.split()[0] for each in snapshot.conda_packages for need in each.depends if need)
+    return next((each for each in needed if canonical(each) == name), None)
+
+
+def is_public_channel(channel: str) -> bool:
+    """One of the large channels, or a mirror of it, between which packages commonly move."""
+    return channel.rstrip("/").rpartition("/")[2] in _PUBLIC and not channel.startswith("file:")
+
+
+def channel_sources(snapshot: Snapshot) -> Iterator[Source]:
+    """What came from a private conda channel has no place on any index, and is not asked for."""
+    for package in snapshot.conda_packages:
+        if "://" in package.channel and not is_public_channel(package.channel):
+            yield from (Source(name, "conda's record") for name in package.distributions)
 
 
 def recorded_source(distribution: Distribution) -> Source | None:

@@ -14,11 +14,11 @@ from envdoctor.collect.project.declared import Declared, parse_requirement
 from envdoctor.collect.project.reader import is_project_file, read_declared
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
-from envdoctor.installers.conda import is_public
 from envdoctor.installers.project import fetcher
 from envdoctor.knowledge import table
 from envdoctor.model.packages import canonical
 from envdoctor.model.setup import Choice, Device, Manager
+from envdoctor.rules.sources import is_public_channel
 from envdoctor.setup.builds import Want
 from envdoctor.setup.catalogue import framework_of
 from envdoctor.setup.project import choose_parts
@@ -91,7 +91,7 @@ def as_wheels(declared: Declared) -> Shopping:
         is_known = project in known("same_on_conda") or project != canonical(name)
         # A private channel may hold its own build of anything.
         channels = spec.split("::")[:-1] or declared.channels
-        is_private = any("://" in each and not is_public(each.rstrip("/")) for each in channels)
+        is_private = any("://" in each and not is_public_channel(each) for each in channels)
         if (is_known or is_framework(project)) and not is_private:
             shopping.wheels.append(parse_requirement(project + specifier))
         elif name != "pip":
