@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from urllib.parse import quote, unquote, urlsplit
 
 _LOGIN = re.compile(r"(?<=://)[^/]*@")
-_CONDA_TOKEN = re.compile(r"/t/[\w*-]+(?=/|$)")
+_CONDA_TOKEN = re.compile(r"/t/[\w*<>-]+(?=/|$)")  # also as conda and mamba mask it
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 
 

@@ -35,6 +35,8 @@ def foreign_origin(distribution: Distribution) -> str | None:
 
 def is_unlisted(index: Index, distribution: Distribution) -> bool:
     """Whether the index is known not to have its version, for any device."""
+    if distribution.conda_package:
+        return False
     try:
         project = index.project(distribution.name)
     except IndexUnavailable:

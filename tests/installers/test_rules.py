@@ -1,6 +1,8 @@
 """The installers' own rules, as plain functions."""
 
+import os
 import random
+import shutil
 from datetime import datetime, timedelta, timezone
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from envdoctor.base import urls
 from envdoctor.collect.conda import channel_of
 from envdoctor.collect.project.declared import IndexOptions
-from envdoctor.installers.conda import channel_order
+from envdoctor.installers.conda import channel_order, configured_channels
 from envdoctor.installers.machine import parse_cutoff
 from envdoctor.installers.project import with_options
 from envdoctor.installers.settings import Formats, IndexSettings
@@ -95,3 +97,16 @@ def test_the_order_of_channels():
     assert channel_order([], ["conda-forge", secret], recorded, [lab]) == [secret, "conda-forge"]
     assert channel_order([], ["defaults"], recorded, []) == [lab, "conda-forge", "defaults"]
     assert channel_order(["bioconda", "nodefaults"], [lab], recorded, [])[:2] == ["bioconda", lab]
+    mirror = "https://mirror.invalid/cloud/conda-forge"
+    assert channel_order([], [lab, "conda-forge"], [mirror], [mirror]) == ["conda-forge", lab]
+    assert channel_order([], [lab, "conda-forge"], [mirror], []) == [lab, "conda-forge"]
+
+
+@pytest.mark.parametrize("tool", ["conda", "micromamba"])
+def test_configured_channels_keep_the_secrets_that_their_tool_masks(tool, tmp_path):
+    if not (program := shutil.which(tool)):
+        pytest.skip(f"no {tool} on this machine")
+    secret = "https://ann:pw@lab.invalid/t/ab-12/c"
+    (tmp_path / ".condarc").write_text(f"channels: ['{secret}', bioconda]\n")
+    environ = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    assert configured_channels(program, environ)[:2] == [secret, "bioconda"]
