@@ -7,7 +7,7 @@ placeholder, source code or the rest of a sentence.
 import re
 from collections.abc import Iterator
 
-from envdoctor.base.secret_names import is_secret_label
+from envdoctor.base.secret_names import is_secret_label, is_secret_name
 from envdoctor.base.secret_values import VERSION, Span, is_path, is_public, is_wordlike
 
 _HINT = r"token|secret|pass|pwd|key|auth|cred|cookie|jwt|sessionid|_pat\b"
@@ -31,7 +31,9 @@ _SCHEME = r"(?i)(?:bearer|basic|token|digest|negotiate|ntlm|api-?key|aws4-[\w-]+
 _BARE = r"""(?:(?![,;&][\w.-]{1,60}[=:]|\\*['"`](?!\w)|\\[rn])\S)+"""
 _COOKIES = r"""[^\s;'"]+(?:; ?[^\s;'"]+)*"""
 _PLACEHOLDER = r"\*+|\.\.\.|\$\{\w+\}?|\$[A-Z_]+|\$\(\w+|%\w+%|%s|\{+[\w. ]*\}*|<[\w |/-]*>?"
-_PIN = rf"(?:[<>=!~^]{{0,2}} ?{VERSION}|[<>=!~^]{{0,2}}\d{{1,2}}\*?)(?:[=,;].*)?"
+# A conda build, a second limit, or a marker.
+_AFTER_A_VERSION = r"=[\w.*+]*|, ?[<>=!~].*|; ?(?:python|sys|os|platform|extra|implementation).*"
+_PIN = rf"(?:[<>=!~^]{{0,2}} ?{VERSION}|[<>=!~^]{{0,2}}\d{{1,2}}\*?)(?:{_AFTER_A_VERSION})?"
 _CODE = r"""(?:self|cls|args|os|config|settings)\.[a-z_]|[a-z_.]+[(\[](?:['")]|[a-z_.]+[,)\]])"""
 _NO_VALUE = frozenset({"none", "null", "true", "false", "yes", "no", "str", "bytes", "optional"})
 _PROSE = frozenset(
@@ -46,12 +48,22 @@ def find_labelled(text: str) -> Iterator[Span]:
         return
     done = 0
     for found in re.finditer(_LABEL, text):
-        if found.start() < done or not is_secret_label(found["label"]):
+        label = found["label"]
+        is_sure = is_secret_label(label)
+        if found.start() < done or not (is_sure or is_secret_name(label) or label == "PWD"):
             continue
         before = text[max(0, found.start() - 200) : found.start()]
-        if not _ends_a_path(found, before) and (span := _value(found, before)):
+        span = None if _ends_a_path(found, before) else _value(found, before)
+        # `wandb_key` and `password_prod` may hold one, and `sort_key` does not: the value tells.
+        if span and (is_sure or _looks_random(text[span[0] : span[1]])):
             done = span[1]
             yield span
+
+
+def _looks_random(value: str) -> bool:
+    """Unlike a name such as Qwen2ForCausalLM, it has digits in several places."""
+    is_one_piece = re.fullmatch(r"[\w+/=-]{12,4096}", value) and not is_wordlike(value)
+    return bool(is_one_piece) and len(re.findall(r"[A-Za-z]\d", value)) > 1
 
 
 def _ends_a_path(found: re.Match[str], before: str) -> bool:
@@ -76,7 +88,8 @@ def _value(found: re.Match[str], before: str) -> Span | None:
         is_pair = re.search(r"\(b?['\"]\Z", before)
         return _quoted(text, at) if found["closed"] and (is_option or is_pair) else None
     if sign == "==":  # a pin, unless it is a comparison in a line of source
-        return _quoted(text, at)
+        start, end = _match(_BARE, text, at)
+        return _quoted(text, at) or ((start, end) if _looks_random(text[start:end]) else None)
     if sign == "=" and re.search(r"[?&]\Z", before):
         return _unless_harmless(text, *_match(r"[^\s&#'\"<>)]*", text, at))
     if annotation := re.compile(_ANNOTATION).match(text, at):
@@ -131,7 +144,10 @@ def _bare(found: re.Match[str], at: int, starts_line: bool) -> Span | None:
         return None
     if found["closed"] and "." in label and word.isalpha():  # No module named 'a.auth': install it
         return None
-    if not _unless_harmless(text, start, start + len(value)):
+    # `db_password=1234.5` is no pin, as `pytest-password=1.0` is.
+    is_password = re.search(r"(?i)(?:^|_)passw(?:or)?d$", label) and not is_public(label)
+    is_digits = is_password and re.fullmatch(r"[\d.]+", value)
+    if not is_digits and not _unless_harmless(text, start, start + len(value)):
         return None
     has_parameters = scheme and scheme[0].lower().startswith(("digest", "aws4"))
     # A line of YAML or INI, or a header, holds one value, which may have spaces.

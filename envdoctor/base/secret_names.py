@@ -9,8 +9,8 @@ _SECRET_WORDS = frozenset(
 )
 # Written as one word: PGPASSWORD, apikey, accesstoken. But tiktoken is a package.
 _COMPOUND = re.compile(
-    r"\w*(?:password|passwd|passphrase|secret|(?:api|access|secret|private)key"
-    r"|(?:api|access|auth|bearer|id|refresh|session|github|hf)token)|sshpass|sessionid"
+    r"\w*(?:password|passwd|passphrase|secret|credentials?|(?:api|access|secret|private)key"
+    r"|(?<!tik)token)|sshpass|sessionid"
 )
 _KINDS_OF_KEY = frozenset(
     {"api", "access", "secret", "private", "account", "auth", "license", "encryption", "signing"}
@@ -53,7 +53,7 @@ def is_secret_name(variable: str) -> bool:
     if words[-1] in ("tokens", "secrets", "keys") and not _HARMLESS_BEFORE.intersection(words):
         return True
     return any(
-        word == "key" or _is_secret_word(word) or (word.endswith("token") and word != "tiktoken")
+        word == "key" or _is_secret_word(word)
         for previous, word in zip(["", *words], words, strict=False)
         if previous not in _HARMLESS_BEFORE
     )

@@ -37,6 +37,7 @@ _SHAPES = (
                    r"((?:(?!['\"`](?!\w))\S){1,512})"),
     ((" -p",), r"\b(?:(?:sshpass|(?:docker|podman|registry) login\b[^\n]{0,200}?) -p ?"
                r"|twine upload\b[^\n]{0,200}? -p |mysql\b[^\n]{0,200}? -p)(?!\"?\$)(\S{1,512})"),
+    (("Art-Api", "art-api"), r"(?i)\bx-jfrog-art-api['\"]?: ?['\"]?([\w+/=-]{8,512})"),
     (("wandb login",), r"\bwandb login (?:--\w{1,20} ){0,3}([\w-]{32,200})"),
     # Most keys are a mapping's, so only one that looks random counts.
     (("key", "Key", "KEY"), r"\b(?i:key)['\"]? ?[:=] ?['\"]?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])"

@@ -121,6 +121,25 @@ def test_no_form_of_secret_gets_through():
         assert hidden.count("\n") == text.count("\n")
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("MYTOKEN=S", "npmtoken: S", "mycredentials=S", "password==S", "password=12;S"),
+        *("password=1,S", "wandb_key=S", "--wandb_key S", '"openai_key": "S"', "PASS=S"),
+        *("db_password_prod=S", "api_key_prod: S", "secret_id='S'", "Server=a;UID=b;PWD=S;"),
+        "X-JFrog-Art-Api: S",
+    ],
+)
+def test_labels_as_people_write_them(form):
+    secret = new_secret(random.Random(10))
+    assert not shows(redact(filled(form, S=secret)), secret)
+
+
+@pytest.mark.parametrize("password", ["123456.789", "42"])
+def test_a_password_of_digits_is_no_version(password):
+    assert redact(f"db_password={password}") == "db_password=***"
+
+
 def test_no_cut_shows_a_part_of_a_secret():
     chance = random.Random(2)
     for text, secret in planted(chance):
@@ -162,6 +181,7 @@ def test_names_pins_paths_and_commands_stay():
         "login(token=token, password=args.password, api_key=os.environ['KEY'])",
         'getpass("Password: ", stream)',
         "SyntaxError: invalid token",
+        "sort_key=layer1_weight, model_key=Qwen2ForCausalLM, token_type=bfloat16, if token==other:",
         "Invalid token: expected a name",
         "export HF_TOKEN=${HF_TOKEN}; curl -u ann:$PASSWORD https://h.example/t/${TOKEN}/lab",
         "docker run -u 1000:1000 image:1@sha256:0123abcd",
