@@ -9,6 +9,7 @@ from envdoctor.explain.templates import Match, templates
 from envdoctor.explain.tracebacks import (
     Frame,
     Structure,
+    checkout_of,
     distribution_of,
     impostor,
     installed_module,
@@ -114,6 +115,7 @@ def facts_of(match: Match, transcript: Transcript, structure: Structure) -> dict
         facts["distribution"] = distribution_of(match.slots["module"])
         facts["project"] = listed_project(match.slots["module"])
         facts["unlisted"] = "" if facts["project"] else top
+        facts["checkout"] = checkout_of(top, [match.slots.get("file", ""), *paths])
         is_own_name = match.slots.get("name", "").lower() == top.lower()
         is_a_script = any(frame.is_script_named(top) for frame in structure.frames[-100:])
         facts["namesake"] = "yes" * (is_own_name or is_a_script)

@@ -47,6 +47,7 @@ def settle(
     case = Case(snapshot)
     findings = [f for f in verdict.findings if f.severity is not Severity.INFO]
     causes = [f for f in findings if not f.id.startswith("symptom.")]
+    causes += [f for f in verdict.of(Severity.INFO) if _is_blamed_checkout(f, said)]
     ties = [_tie(finding, said, transcript, case) for finding in causes]
     ties.sort(key=lambda t: (not t.reproduced, not t.agreed, not t.is_error, not t.names))
     from_text = [as_installed(cause, case) for cause in said.causes]
@@ -69,6 +70,12 @@ def causes_of(finding_id: str) -> list[str]:
     """The listed causes that a finding can be a case of, the usual one first."""
     words: str = table("causes")["findings"].get(finding_id, "")
     return words.split()
+
+
+def _is_blamed_checkout(finding: Finding, said: Explanation) -> bool:
+    """A checkout is no fault in itself, but the text alone would have it renamed."""
+    blaming = (c for c in said.causes if c.cause == "shadowed-module" and c.subjects)
+    return finding.id == "shadow.checkout" and any(_concerns(c, finding) for c in blaming)
 
 
 def _tie(finding: Finding, said: Explanation, transcript: Transcript, case: Case) -> Tie:

@@ -169,3 +169,12 @@ def impostor(frames: list[Frame], wanted: str) -> str:
         if is_mistaken or (name == wanted and (is_known or not is_package)):
             return f"{name}/" if is_package else f"{name}.py"
     return ""
+
+
+def checkout_of(module: str, paths: list[str]) -> str:
+    """The folder, named after its project, from which a package outside site-packages was read."""
+    projects = "|".join(map(re.escape, {module, f"py{module}", distribution_of(module)}))
+    root = rf"(?:^|.*/)(?:{projects})(?:-(?:main|master|v?\d[\w.]*))?"
+    layout = re.compile(rf"({root})/(?:(?:src|lib|python)/)?{re.escape(module)}/", re.I)
+    own = (path.replace("\\", "/") for path in paths if place_of(path) == "project")
+    return next((found[1] for found in map(layout.match, own) if found), "")
