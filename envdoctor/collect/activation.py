@@ -5,10 +5,11 @@ This follows `conda activate` and needs no conda, which a shared or packed envir
 
 import os
 import sys
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 
-from envdoctor.collect.files import list_folder
+from envdoctor.collect.files import list_folder, read_text
 from envdoctor.collect.patient import Patient, conda_prefix, is_conda
 from envdoctor.collect.project.manifests import read_json, table
 from envdoctor.collect.project.pixi_activation import pixi_activation
@@ -29,7 +30,7 @@ def activated(patient: Patient) -> Patient:
     environ.pop("VIRTUAL_ENV", None)  # or uv would install there
     pixi = pixi_activation(prefix)
     environ |= _basics(prefix, environ) | (pixi.identity() if pixi else {})
-    patient = _applied(replace(patient, environ=environ), activation_files(prefix))
+    patient = _applied(replace(patient, environ=environ), list(activation_files(prefix)))
     if not pixi:
         return patient
     variables = pixi.variables(patient.environ)
@@ -43,15 +44,22 @@ def activated(patient: Patient) -> Patient:
     )
 
 
-def reactivated(patient: Patient, known: Collection[str]) -> Patient:
-    """With what packages have added to its activation since `activation_files` gave `known`."""
+def reactivated(patient: Patient, known: Mapping[str, str]) -> Patient:
+    """With what has been added to its activation, or changed, since `activation_files` was `known`.
+
+    The files after such a one take effect again too, since they may override it.
+    """
     files = activation_files(patient.prefix)
-    return _applied(patient, [name for name in files if name not in known])
+    return _applied(patient, list(dropwhile(lambda name: known.get(name) == files[name], files)))
 
 
-def activation_files(prefix: str) -> list[str]:
-    """Their paths within the environment, in the order in which they take effect."""
-    return [*_variable_files(prefix), *_scripts(prefix, "activate.d")] if is_conda(prefix) else []
+def activation_files(prefix: str) -> dict[str, str]:
+    """Their paths within the environment, in the order in which they take effect, and their texts.
+
+    The texts are without the prefix, so that a clone's equal the original's.
+    """
+    names = [*_variable_files(prefix), *_scripts(prefix, "activate.d")] if is_conda(prefix) else []
+    return {name: read_text(os.path.join(prefix, name)).replace(prefix, "") for name in names}
 
 
 def _is_active(prefix: str, environ: Mapping[str, str]) -> bool:

@@ -51,7 +51,7 @@ class UserCommand:
             return word if twin == path else twin
 
         text = _WORD.sub(moved, clone.inward.text(self.text))
-        # With the activation scripts that the cure has installed.
+        # With the activation scripts that the cure has installed or changed.
         patient = reactivated(clone.patient, activation_files(clone.original.prefix))
         done = self._run(text, patient, owner)
         clone.tidy()  # what it wrote is no part of a cure, and must not help its next run to pass

@@ -87,6 +87,16 @@ def test_a_script_that_a_cure_adds_takes_effect_once(desk):
     assert reactivated(patient, known).environ["LAB_A"] == "ba"
 
 
+def test_a_script_that_a_cure_changes_takes_effect_and_a_later_one_still_overrides_it(desk):
+    own = desk.conda_prefix("own")
+    script(own, "package.sh", "export LAB_A=old LAB_B=old")
+    script(own, "zz-mine.sh", "export LAB_B=mine")
+    patient, known = seen(desk, own), activation_files(str(own))
+    script(own, "package.sh", "export LAB_A=new LAB_B=new")
+    environ = reactivated(patient, known).environ
+    assert (environ["LAB_A"], environ["LAB_B"]) == ("new", "mine")
+
+
 def test_check_and_fix_see_a_library_that_activation_brings(desk):
     own = desk.conda_prefix("own")
     compile_c(own / "vendor/liblab.so.1", "int f(void) { return 1; }")
