@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from envdoctor.errors import DoctorError
 from envdoctor.model.repair import RepairRecord
-from envdoctor.repair import locks, tree
+from envdoctor.repair import conda_history, locks, tree
 from envdoctor.repair.journal import Attempt, Changes, Stage
 from envdoctor.repair.tree import Entry, View, Wanted
 from envdoctor.text import count, listing
@@ -49,7 +49,10 @@ def conflicts(attempt: Attempt) -> list[str]:
     accepted: list[Wanted] = [changes.after, changes.before]
     if attempt.stage is not Stage.APPLIED:  # caught between a removal and a creation
         accepted.append(dict.fromkeys(changes.after))
-    return _foreign(View(attempt.journal.prefix), changes.before, accepted)
+    foreign = _foreign(View(attempt.journal.prefix), changes.before, accepted)
+    if conda_history.HISTORY in foreign and conda_history.without_cure(attempt, changes):
+        foreign.remove(conda_history.HISTORY)
+    return foreign
 
 
 def spoiled(attempt: Attempt) -> list[str]:
@@ -72,7 +75,8 @@ def restore(attempt: Attempt) -> str | None:
     Anything of someone else's that stands in the way is kept in the folder that is returned.
     """
     root, saved = attempt.journal.prefix, attempt.saved
-    before, view = attempt.changes().before, View(root)
+    changes, view = attempt.changes(), View(root)
+    before = changes.before
     locks.require_unlocked(root, (p for p in before if view.entry(p) != before[p]))
     aside = None
     if foreign := conflicts(attempt):
@@ -86,7 +90,11 @@ def restore(attempt: Attempt) -> str | None:
     for folder in {parent for path in before if before[path] for parent in tree.parents(path)}:
         if folder not in wanted and (entry := view.entry(folder)) and not tree.is_folder(entry):
             wanted[folder] = entry._replace(kind="folder", mode=0o755, target="")
+    log = conda_history.without_cure(attempt, changes)
     attempt.enter(Stage.UNDOING)
+    if log:
+        del wanted[conda_history.HISTORY]
+        conda_history.put_back(attempt, log)
     tree.write(root, wanted, lambda path, to: _bring_back(f"{saved}/{path}", to, before[path]))
     attempt.enter(Stage.PLANNING)
     return aside

@@ -4,22 +4,35 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 from patients import write
 
-from envdoctor.repair import records
+from envdoctor.model.repair import RepairRecord
+from envdoctor.repair import records, transaction
 from envdoctor.repair.conda import spec_name
+from envdoctor.repair.conda_history import HISTORY
+from envdoctor.repair.journal import Changes, Journal, Stage
+from envdoctor.repair.tree import entry_at
 
 
-@pytest.mark.network
-def test_conda_reinstalls_its_own_package_and_undo_restores_it(clinic, lab):
+def create(lab, *specs):
     if not (micromamba := shutil.which("micromamba")):
         pytest.skip("no micromamba on this machine")
     shutil.rmtree(lab.prefix)
     lab.variables["PATH"] = f"{lab.prefix}/bin:{os.path.dirname(micromamba)}:/usr/bin:/bin"
-    create = [micromamba, "create", "-qy", "-p", lab.prefix, "-c", "conda-forge"]
-    subprocess.run([*create, "python=3.11", "pygments"], env=lab.environ(), check=True)
+    run_micromamba(lab, "create", *specs)
+
+
+def run_micromamba(lab, verb, *specs):
+    command = ["micromamba", verb, "-qy", "-p", lab.prefix, "-c", "conda-forge", *specs]
+    subprocess.run(command, env=lab.environ(), check=True)
+
+
+@pytest.mark.network
+def test_conda_reinstalls_its_own_package_and_undo_restores_it(clinic, lab):
+    create(lab, "python=3.11", "pygments")
     (lab.site / "pygments/util.py").unlink()
     write(patched := lab.site / "pygments/token.py", patched.read_text() + "# mine\n")
     known = lab.home / ".conda/environments.txt"
@@ -37,6 +50,27 @@ def test_conda_reinstalls_its_own_package_and_undo_restores_it(clinic, lab):
     clinic.undo()
     assert clinic.state() == original
 
+    history = lab.prefix / "conda-meta/history"
+    before = history.read_text()
+    clinic.fix("--yes")
+    cured = history.read_text()
+    run_micromamba(lab, "install", "six")
+    later = history.read_text().removeprefix(cured)
+    clinic.undo()
+    assert not (lab.site / "pygments/util.py").exists()
+    assert history.read_text() == before + later
+    assert cured != before and "six" in later and clinic.imports("six")
+
+
+@pytest.mark.network
+def test_verify_gets_the_activation_script_that_a_cure_restores(clinic, lab):
+    create(lab, "python=3.11", "libxml2")
+    [script] = lab.prefix.glob("etc/conda/activate.d/libxml2*.sh")
+    script.unlink()
+    next(lab.prefix.glob("lib/libxml2.so.*.*")).unlink()
+    proof = '[[ $XML_CATALOG_FILES == *"$CONDA_PREFIX"* ]]'
+    assert clinic.fix("--yes", "--warnings", "--verify", proof)["outcome"] == "applied"
+
 
 @pytest.mark.parametrize("folder", ["site-packages", "lib/python3.11/site-packages"])
 def test_a_noarch_file_is_found_as_conda_and_as_mamba_record_it(tmp_path, folder):
@@ -51,3 +85,24 @@ def test_a_noarch_file_is_found_as_conda_and_as_mamba_record_it(tmp_path, folder
 )
 def test_spec_name(spec):
     assert spec_name(spec) == "numpy"
+
+
+def test_later_entries_of_the_history_survive_an_undo_that_is_killed(tmp_path, monkeypatch):
+    old, cure, later = "==> 1 <==\n+a\n", "==> 2 <==\n+b\n", "==> 3 <==\n+c\n"
+    history = write(tmp_path / "env" / HISTORY, old)
+    staged = write(tmp_path / "staged" / HISTORY, old + cure)
+    changes = Changes({HISTORY: entry_at(str(history))}, {HISTORY: entry_at(str(staged))})
+    journal = Journal(str(tmp_path / "env"), {"HOME": str(tmp_path)})
+    with journal.locked():
+        attempt = journal.begin()
+        transaction.apply(attempt, RepairRecord("", "", ()), changes, str(tmp_path / "staged"))
+        attempt.enter(Stage.APPLIED)
+        write(history, "# rewritten\n" + old + cure + later)
+        assert transaction.conflicts(attempt) == [HISTORY]
+        write(history, old + cure + later)
+        with monkeypatch.context() as patch, pytest.raises(SystemExit):
+            patch.setattr(transaction.tree, "write", lambda *_: sys.exit())
+            transaction.restore(attempt)
+        assert transaction.conflicts(attempt) == []
+        assert transaction.restore(attempt) is None
+    assert history.read_text() == old + later
