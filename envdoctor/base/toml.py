@@ -1,10 +1,8 @@
-"""The TOML reader, which joined the standard library in Python 3.11."""
+"""The TOML reader. uv and pixi take TOML 1.1, which tomli reads and an older tomllib does not."""
 
-import sys
-
-if sys.version_info >= (3, 11):
-    from tomllib import loads
-else:
+try:
     from tomli import loads
+except ImportError:  # examining needs no more than the standard library has
+    from tomllib import loads  # type: ignore[no-redef,import-not-found,unused-ignore]
 
 __all__ = ["loads"]

@@ -11,6 +11,7 @@ from typing import Any
 
 from envdoctor.base import toml
 from envdoctor.base.redact import redact
+from envdoctor.base.urls import same_place
 from envdoctor.collect import process
 from envdoctor.errors import DoctorError
 from envdoctor.immutable import immutable
@@ -138,11 +139,27 @@ def resolve(
             constraints += _EXACT_PIN.findall(pins.read_text(encoding="utf-8"))
         compile_to(lock := Path(folder, "pylock.toml"), requirements)
         packages = toml.loads(lock.read_text(encoding="utf-8")).get("packages", [])
+        foreign: dict[str, str] = {}
+        if any(each.keys() & {"directory", "vcs"} for each in packages):
+            compile_to(told := Path(folder, "told.txt"), requirements, "--emit-index-annotation")
+            foreign = foreign_indexes(told.read_text(encoding="utf-8"), settings)
     found = (
         Pin(p["name"], p["version"]) if p["name"] in stand_ins else _pin(p, folder)
         for p in packages
     )
+    found = (replace(p, direct=p.url) if p.name in foreign else p for p in found)
     return {p.name: replace(p, operator="===") if p.name in strict else p for p in found}
+
+
+def foreign_indexes(annotated: str, settings: IndexSettings) -> dict[str, str]:
+    """By package, those that only a folder or a repository among the requirements has named."""
+    known = (*settings.index_urls, *settings.links)
+    pairs = re.findall(r"(?m)^([\w.-]+)==.*\n(?:[ \t].*\n)*?[ \t]+# from (\S+)", annotated)
+    return {
+        name: url
+        for name, url in pairs
+        if name not in settings.sources and not any(same_place(url, each) for each in known)
+    }
 
 
 def cutoff(settings: IndexSettings, as_of: date | None = None) -> str | None:

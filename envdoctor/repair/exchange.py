@@ -151,6 +151,7 @@ class Exchange:
         )
         binary -= {name for name, source in installer.settings.sources.items() if source.url}
         chosen = {canonical(each.name): each for each in self._select(installer, moving, binary)}
+        installer = installer.with_sources_of(list(map(str, chosen.values())))
         again = [self._bare(each) for each in same]
         chosen = {canonical(each.name): each for each in again} | chosen
         self._sourced = {

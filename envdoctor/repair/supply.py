@@ -36,13 +36,8 @@ class Supply:
         self.index = Index(self.settings)
 
     def require_understood(self) -> None:
-        """A line that cannot be read may be the one that names a source or a limit."""
-        project = self.project
-        declared = (
-            project.likely if project.likely and project.likely_limits_hold else project.declared
-        )
-        if problem := next((each for each in declared.problems if each.blocks), None):
-            raise Unfit(f"{problem.text}. Mend that first: it may name a source or a limit")
+        likely = self.project.likely if self.project.likely_limits_hold else None
+        _require_understood(likely or self.project.declared)
 
     @property
     def is_in_doubt(self) -> bool:
@@ -85,15 +80,17 @@ class Supply:
             )
 
     def for_packages(self, names: Collection[str]) -> IndexSettings:
-        """With the options of the side file or the script that alone declares one of them."""
+        """With the options of the side file, script or checkout that alone declares one of them."""
         declared, settings = self.project.declared, self.settings
         others = set(names) - declared.names
         for side in declared.side_files:
             if others & side.names:
+                _require_understood(side)
                 settings = with_options(settings, side.options)
                 settings = replace(settings, hashes={**side.hashes, **settings.hashes})
-        scripts = (each for each in declared.scripts if each.options.places and others & each.names)
-        return self._settings(script) if (script := next(scripts, None)) else settings
+        apart = [*declared.scripts, *([] if declared.options.places else self.project.checkouts)]
+        own = next((each for each in apart if each.options.places and others & each.names), None)
+        return self._settings(own) if own else settings
 
     def _settings(self, declared: Declared) -> IndexSettings:
         project, installer = (
@@ -101,6 +98,11 @@ class Supply:
             usual_installer(self._snapshot),
         )
         return environment_settings(installer, project, self._snapshot, self._patient)
+
+
+def _require_understood(declared: Declared) -> None:
+    if problem := declared.blocking_problem:
+        raise Unfit(f"{problem}. Mend that first: it may name a source or a limit")
 
 
 def with_own_index(settings: IndexSettings, url: str, names: Iterable[str]) -> IndexSettings:

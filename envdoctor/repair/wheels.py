@@ -14,10 +14,11 @@ from envdoctor.collect import process
 from envdoctor.immutable import immutable
 from envdoctor.installers.http import IndexUnavailable
 from envdoctor.installers.request import UnclearSource, UvRequest, direct_line
-from envdoctor.installers.resolve import OLDEST_PYTHON, cutoff, uv_failure
+from envdoctor.installers.resolve import OLDEST_PYTHON, cutoff, foreign_indexes, uv_failure
 from envdoctor.installers.settings import ALL, IndexSettings, uv_program
 from envdoctor.model.packages import canonical
 from envdoctor.model.requirements import parse_or_none
+from envdoctor.model.sources import PackageIndex, Source
 from envdoctor.repair.tools import Runner, Unfit, Unreachable, complaint
 from envdoctor.rules.sources import Installer
 from envdoctor.setup.torch_builds import PIP_OPTIONS, UV_OPTIONS
@@ -66,6 +67,17 @@ class WheelInstaller:
             else:
                 pins[name] = f"{name}=={version}"
         return pins
+
+    def with_sources_of(self, pins: Sequence[str]) -> "WheelInstaller":
+        """With the indexes that a folder or a repository among `pins` names for the others."""
+        lines = list(map(self._line, pins))
+        built = [line for line in lines if re.match(r"-e |\S+ @ ", line) and ".whl" not in line]
+        if not (built and len(built) < len(lines) and self.can_resolve):
+            return self
+        said = self._uv(["--emit-index-annotation"], (), lines, verb="compile").output
+        found = foreign_indexes(said, self.settings).items()
+        sources = (Source(name, "its dependant", index=PackageIndex(url)) for name, url in found)
+        return replace(self, settings=self.settings.with_sources(sources))
 
     def unpack(
         self, requirements: Sequence[str], prefix: str, binary: Collection[str], fresh: bool
@@ -143,15 +155,17 @@ class WheelInstaller:
         lines: Sequence[str],
         constraints: Iterable[str] = (),
         staying: Collection[str] = (),
+        verb: str = "install",
     ) -> process.Completed:
         settings = self._wheels_only(self.settings, binary)
-        command = [self.runner.reachable(uv_program()), "pip", "install", "--no-progress"]
+        command = [self.runner.reachable(uv_program()), "pip", verb, "--no-progress"]
         command += ["--color=never", *flags, f"--python={self.python}", *settings.uv_arguments()]
         if moment := cutoff(settings):
             command.append(f"--exclude-newer={moment}")
 
         def run(options: list[str], files: list[Path]) -> process.Completed:
-            words = [*command, *options, *(f"--requirements={file}" for file in files)]
+            flag = "--requirements=" if verb == "install" else ""
+            words = [*command, *options, *(f"{flag}{file}" for file in files)]
             return self.runner.run(words, settings.uv_environ(), settings.cwd, self.building)
 
         try:

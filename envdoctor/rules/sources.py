@@ -1,7 +1,9 @@
 """Which source holds for a package, and which installer an environment is kept with."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Literal
 
 from envdoctor.model.packages import Distribution, canonical
@@ -12,6 +14,7 @@ from envdoctor.model.sources import Source
 Installer = Literal["pip", "uv"]
 
 _PUBLIC = ("conda-forge", "defaults", "main", "anaconda", "pytorch", "nvidia")
+_EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)""")
 _SEEDS = ("pip", "setuptools", "wheel")  # put there by whatever made the environment
 
 
@@ -34,7 +37,8 @@ def conda_package_for(name: str, snapshot: Snapshot) -> str | None:
 
 def is_public_channel(channel: str) -> bool:
     """One of the large channels, or a mirror of it, between which packages commonly move."""
-    return channel.rstrip("/").rpartition("/")[2] in _PUBLIC and not channel.startswith("file:")
+    mirror = re.match(r"https?://.*/(conda-forge|pkgs/\w+|cloud/\w+)/?$", channel)
+    return bool(mirror) or channel in _PUBLIC
 
 
 def channel_sources(snapshot: Snapshot) -> Iterator[Source]:
@@ -70,7 +74,9 @@ def sources_in_force(
     """
     candidates: dict[str, list[Source]] = {}
     for source in sources:
-        if holds(source.marker, markers):
+        if named := _EXTRA.search(source.marker):
+            source = replace(source, extra=named[1])
+        if holds(source.marker, {**markers, "extra": source.extra}):
             candidates.setdefault(source.name, []).append(source)
     return {name: _one_of(each, versions.get(name, "")) for name, each in candidates.items()}
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 
+from envdoctor.collect.conda import channel_name
 from envdoctor.collect.project.conda_specs import split_conda
 from envdoctor.collect.project.declared import Declared, parse_requirement
 from envdoctor.collect.project.reader import is_project_file, read_declared
@@ -90,9 +91,10 @@ def as_wheels(declared: Declared) -> Shopping:
         project = project_of(name)
         is_known = project in known("same_on_conda") or project != canonical(name)
         # A private channel may hold its own build of anything.
-        channels = spec.split("::")[:-1] or declared.channels
-        is_private = any("://" in each and not is_public_channel(each) for each in channels)
-        if (is_known or is_framework(project)) and not is_private:
+        channels = spec.split("::")[:-1] or [each for each in declared.channels if "://" in each]
+        is_private = not all(is_public_channel(channel_name(each)) for each in channels)
+        has_own_syntax = "|" in spec or "[" in spec
+        if (is_known or is_framework(project)) and not (is_private or has_own_syntax):
             shopping.wheels.append(parse_requirement(project + specifier))
         elif name != "pip":
             shopping.conda.append(spec)

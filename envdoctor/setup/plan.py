@@ -120,7 +120,7 @@ class _Planner:
         files = files_to_name(
             solution.pins, self._with_links(solution), installer, self.declared, python
         )
-        return RequirementLines(self.declared, index.settings, files)
+        return RequirementLines(self.declared, index, installer, files)
 
     def _python(self, solution: Solution) -> Interpreter:
         site = replace(self.site, pythons={}) if solution.manager == "conda" else self.site

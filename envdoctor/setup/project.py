@@ -1,8 +1,10 @@
 """What a project's declarations come to for one new environment."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
@@ -31,8 +33,23 @@ def choose_parts(declared: Declared, extras: Sequence[str], groups: Sequence[str
         for extra in set(map(canonical, each.extras)).difference(extras):
             extras.append(extra)
             wanted += declared.extras.get(extra, ())
-    chosen = ("", *extras, *groups)
-    declared.sources = [replace(s, extra="") for s in declared.sources if s.extra in chosen]
+    declared.sources = [
+        replace(each, extra="", marker=_settled(each.marker, extras))
+        for each in sorted(declared.sources, key=lambda each: not each.extra)
+        if each.extra in ("", *extras, *groups)
+    ]
+    for each in declared.requirements:
+        each.marker = Marker(_settled(str(each.marker), extras)) if each.marker else None
+
+
+def _settled(marker: str, extras: Sequence[str]) -> str:
+    """With each test of an extra, as Poetry has them, replaced by its outcome."""
+
+    def outcome(test: re.Match[str]) -> str:
+        is_true = (canonical(test[2]) in extras) == (test[1] == "==")
+        return f"os_name {'!=' if is_true else '=='} ''"
+
+    return re.sub(r"""\bextra\s*([=!]=)\s*["']([^"']*)["']""", outcome, marker)
 
 
 def sources_for(declared: Declared, markers: Mapping[str, str]) -> dict[str, Source]:

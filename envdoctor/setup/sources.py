@@ -9,13 +9,16 @@ from dataclasses import replace
 from envdoctor.base.redact import redact
 from envdoctor.base.urls import (
     as_url,
+    expanded,
     is_remote,
+    local_path,
     login_of,
     same_place,
     variables_in,
     without_token,
 )
 from envdoctor.collect.project.declared import Declared
+from envdoctor.collect.project.manifests import read_toml, strings
 from envdoctor.errors import DoctorError
 from envdoctor.installers.client import Index
 from envdoctor.installers.machine import read_settings
@@ -26,6 +29,7 @@ from envdoctor.installers.settings import IndexSettings, default_index_url
 from envdoctor.model.gpu import dotted, numbers
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.packages import canonical
+from envdoctor.model.requirements import parse_or_none
 from envdoctor.model.sources import Source
 from envdoctor.model.tags import platforms, supported_tags
 from envdoctor.rules.sources import Installer
@@ -108,9 +112,11 @@ class RequirementLines:
     """
 
     def __init__(
-        self, declared: Declared, settings: IndexSettings, files: Mapping[str, str]
+        self, declared: Declared, index: Index, installer: Installer, files: Mapping[str, str]
     ) -> None:
-        self.declared, self._settings, self._files = declared, settings, files
+        """`installer` is the script's."""
+        self.declared, self._installer, self._files = declared, installer, files
+        self._index, self._settings = index, index.settings
         self.private: dict[str, str] = {}  # the variable that stands for each secret URL
 
     def lines(self, pins: Sequence[Pin], links: Sequence[str]) -> tuple[str, ...]:
@@ -120,9 +126,10 @@ class RequirementLines:
         return (*dict.fromkeys(options), *(self._pin(pin) + self._hashes(pin) for pin in pins))
 
     def place(self, place: str) -> str:
-        is_secret = redact(place) != place or without_token(place) != place
-        if os.path.isabs(place) or variables_in(place) or not is_secret:
+        has_login = without_token(place) != place and not variables_in(place)
+        if os.path.isabs(place) or not (has_login or redact(place) != place):
             return as_url(place)
+        place = expanded(place, self._settings.environ)
         name = next((name for name, url in self.private.items() if url == place), None)
         self.private[name := name or f"PRIVATE_URL_{len(self.private) + 1}"] = place
         return f"${{{name}}}"
@@ -137,10 +144,37 @@ class RequirementLines:
                     yield f"{option} {self.place(value)}".rstrip()
             return
         yield from (f"--trusted-host {host}" for host in options.trusted_hosts)
-        # Each pin has its address. A build also needs tools, from the index that replaces PyPI.
-        replaces_pypi = options.index_url and all(options.extra_index_urls) and not options.flat
-        if replaces_pypi and self._settings.index_url and not all(pin.wheel for pin in pins):
-            yield f"--index-url {self.place(self._settings.signed_in(self._settings.index_url))}"
+        # Each pin has its address. A build also needs tools, which it finds through indexes.
+        built = [pin for pin in pins if not pin.wheel]
+        settings = self._settings
+        own = [url for url in settings.index_urls if settings.is_projects("", url)]
+        for url in (each for each in own if built and each not in settings.flat):
+            place = self.place(settings.signed_in(url))
+            if url == settings.index_urls[-1] and (
+                self._installer == "uv" or len(own) == len(settings.index_urls)
+            ):
+                yield f"--index-url {place}"
+            elif self._installer == "uv":
+                yield f"--extra-index-url {place}"
+        if self._installer == "pip" and len(settings.index_urls) > 1:
+            self._refuse_private_build_tools(built)
+
+    def _refuse_private_build_tools(self, built: Sequence[Pin]) -> None:
+        """pip cannot be told to prefer one index, so a build would take a public namesake."""
+        for pin in built:
+            path = os.path.join(local_path(pin.direct or ""), "pyproject.toml")
+            lines = strings(read_toml(path), "build-system", "requires") if pin.direct else []
+            for tool in filter(None, map(parse_or_none, lines)):
+                project = self._index.project(tool.name)
+                source = project.files[0].source if project else ""
+                if (
+                    self._settings.is_projects("", source)
+                    and source != self._settings.index_urls[-1]
+                ):
+                    raise DoctorError(
+                        f"{pin.name} is built with {tool.name}, which is from the project's own"
+                        " index, and pip cannot be kept to that. Use --manager uv"
+                    )
 
     def _pin(self, pin: Pin) -> str:
         if url := self._files.get(pin.name):

@@ -127,6 +127,10 @@ class Declared:
         return is_tied or bool(self.options.places) or any("://" in c for c in self.channels)
 
     @property
+    def blocking_problem(self) -> str | None:
+        return next((each.text for each in self.problems if each.blocks), None)
+
+    @property
     def is_empty(self) -> bool:
         return not (self.requirements or self.conda or self.unnamed or self.editable)
 

@@ -25,7 +25,6 @@ from envdoctor.collect.project.formats import (
     text,
     texts,
 )
-from envdoctor.collect.project.pixi import subdir
 from envdoctor.model.packages import canonical
 from envdoctor.model.sources import PackageIndex, Source
 
@@ -125,6 +124,10 @@ def _uv(declared: Declared, path: str) -> Iterator[_Locked]:
         source = Source(name, path, marker=" or ".join(f"({each})" for each in forks))
         if registry := text(origin, "registry"):
             index = _declared_index(declared, located(registry, folder))
+            # Once the project has another default index, uv locks again.
+            places = (*declared.options.places, *declared.options.names)
+            if declared.options.index_url and not any(same_place(index.url, p) for p in places):
+                continue
             yield name, version, None if is_pypi(registry) else replace(source, index=index)
         elif "git" in origin:
             yield name, "", replace(source, url=_git_url(text(origin, "git")))
@@ -164,15 +167,13 @@ def _pipenv(declared: Declared, path: str) -> Iterator[_Locked]:
 
 
 def _pixi(declared: Declared, path: str) -> Iterator[_Locked]:
-    data = of_type(parse_yaml(file_text(path, LOCK_SIZE_LIMIT)), dict, "a lock")
-    used = tables(table(data, "environments", "default", "packages"), subdir())
-    places = {text(entry, "pypi") for entry in used}
-    for package in tables(data, "packages"):
-        if (place := text(package, "pypi")) and place in places:
-            name = canonical(text(package, "name"))
-            if place.startswith("git+"):
-                yield name, "", Source(name, path, _git_url(place))
-            elif "://" in place:
-                yield name, text(package, "version"), None
-            else:
-                yield name, "", Source(name, path, as_url(located(place, folder_of(path))))
+    """Nearly all of the file is conda's packages, which a YAML parser takes seconds to read."""
+    entries = re.findall(r"(?m)^- pypi: .*\n(?:  .*\n)*", file_text(path, LOCK_SIZE_LIMIT) + "\n")
+    for package in parse_yaml("".join(entries)) or ():
+        name, place = canonical(text(package, "name")), text(package, "pypi")
+        if place.startswith("git+"):
+            yield name, "", Source(name, path, _git_url(place))
+        elif "://" in place:
+            yield name, text(package, "version"), None
+        else:
+            yield name, "", Source(name, path, as_url(located(place, folder_of(path))))

@@ -45,7 +45,10 @@ def read_manifest(declared: Declared, data: dict[str, Any], path: str) -> None:
         _read_options(declared, table(each, "pypi-options"), path)
     for part in (part for feature in main for part in _for_this_machine(feature)):
         for name, entry in table(part, "dependencies").items():
-            with declared.reading(path):
+            is_built = isinstance(entry, dict) and bool(entry.keys() & {"path", "git", "url"})
+            if is_built:  # no index has it, and only pixi can make it
+                declared.sources.append(Source(canonical(name), path))
+            with declared.reading(path, blocks=not is_built):
                 add_conda(declared, _conda_spec(name, entry, path), path)
         _read_wheels(declared, part, path, None, "")
     for name in features.keys() - active:
@@ -54,7 +57,7 @@ def read_manifest(declared: Declared, data: dict[str, Any], path: str) -> None:
             _read_wheels(declared, part, path, into, canonical(name))
 
 
-def subdir() -> str:
+def _subdir() -> str:
     """conda's name for this machine's platform."""
     system = {"win32": "win", "darwin": "osx"}.get(sys.platform, "linux")
     machine = platform.machine().lower()
@@ -62,9 +65,9 @@ def subdir() -> str:
 
 
 def _for_this_machine(feature: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    system = subdir().partition("-")[0]
+    system = _subdir().partition("-")[0]
     yield feature
-    for target in (subdir(), system, *([] if system == "win" else ["unix"])):
+    for target in (_subdir(), system, *([] if system == "win" else ["unix"])):
         yield table(feature, "target", target)
 
 

@@ -32,7 +32,8 @@ def read_project(declared: Declared, tool: dict[str, Any], path: str, has_standa
     declared.limit_python(_python_specifier(str(main.pop("python", ""))))
     optional: list[Requirement] = []
     for name, value in main.items():
-        is_optional = isinstance(value, dict) and value.get("optional")
+        entries = value if isinstance(value, list) else [value]
+        is_optional = any(isinstance(entry, dict) and entry.get("optional") for entry in entries)
         reader.add(name, value, [] if has_standard else optional if is_optional else None)
     for extra in (extras := table(tool, "extras")):
         names = set(map(canonical, texts(extras, extra)))

@@ -1,9 +1,13 @@
 """pyproject.toml, and the same table at the top of a script (PEP 723)."""
 
+import fnmatch
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
+
+from packaging.requirements import Requirement
 
 from envdoctor.base import toml
 from envdoctor.base.urls import as_url
@@ -35,10 +39,10 @@ def read_pyproject(declared: Declared, path: str, pip: RequirementsReader) -> No
     declared.is_packaged |= "build-system" in data or "poetry" in tool
     declared.limit_python(text(project, "requires-python"))
 
-    def add_all(lines: list[str], into: Any = None) -> None:
+    def add_all(lines: list[str], into: list[Requirement] | None = None) -> None:
         for line in lines:
             with declared.reading(path):
-                declared.add(_with_root(line, folder), path, into)
+                _add(declared, _with_root(line, folder), path, into)
 
     add_all(texts(project, "dependencies"))
     extras = table(project, "optional-dependencies")
@@ -59,7 +63,7 @@ def read_pyproject(declared: Declared, path: str, pip: RequirementsReader) -> No
         poetry.read_project(declared, table(tool, "poetry"), path, "dependencies" in project)
     if "pixi" in tool:
         pixi.read_manifest(declared, table(tool, "pixi"), path)
-    _pdm_sources(declared, tables(table(tool, "pdm"), "source"), path)
+    _pdm_sources(declared, table(tool, "pdm"), path)
     if name and declared.is_packaged:
         declared.sources.append(Source(canonical(name), path, as_url(folder), editable=True))
 
@@ -95,22 +99,35 @@ def _group_lines(groups: dict[str, Any], name: str) -> Iterator[str]:
                 names.append(included)
 
 
+def _add(declared: Declared, line: str, path: str, into: list[Requirement] | None) -> None:
+    """PDM also writes `-e name @ URL` and `-e URL#egg=name`."""
+    plain = re.sub(r"^(\S+)#egg=(\S+)$", r"\2 @ \1", line.removeprefix("-e ").strip())
+    if declared.add(plain, path, into).url and line.startswith("-e "):
+        declared.sources[-1] = replace(declared.sources[-1], editable=True)
+
+
 def _with_root(line: str, folder: str) -> str:
     """Hatch, PDM and uv each let a requirement name the project's folder."""
     root = as_url(folder)
     return line.replace("{root:uri}", root).replace("file:///${PROJECT_ROOT}", root)
 
 
-def _pdm_sources(declared: Declared, sources: list[dict[str, Any]], path: str) -> None:
-    options = declared.options
+def _pdm_sources(declared: Declared, tool: dict[str, Any], path: str) -> None:
+    options, sources = declared.options, tables(tool, "source")
+    has_patterns = any("*" in each for s in sources for each in texts(s, "include_packages"))
+    is_ordered = table(tool, "resolution").get("respect-source-order") or has_patterns
     for source in sources:
         name, url = text(source, "name"), text(source, "url")
         if not url or is_pypi(url):
             continue
-        declared.manager, options.strategy = "pdm", "unsafe-best-match"
+        declared.manager, options.strategy = (
+            "pdm",
+            "first-index" if is_ordered else "unsafe-best-match",
+        )
         index = PackageIndex(url, name, flat=source.get("type") == "find_links")
-        for package in texts(source, "include_packages"):
-            declared.sources.append(Source(canonical(package), path, index=index))
+        for pattern in map(canonical, texts(source, "include_packages")):
+            names = fnmatch.filter(declared.names, pattern) if "*" in pattern else [pattern]
+            declared.sources += (Source(each, path, index=index) for each in sorted(names))
         if index.flat:
             options.find_links.append(url)
         elif name == "pypi":

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.collect.project import locks, pixi, setuptools_files, uv
@@ -69,7 +70,9 @@ def read_folder(folder: str, environ: Mapping[str, str], fetch: Fetch | None = N
             side.pip.is_side_file = True
             side.read(path)
             declared.side_files.append(side.declared)
-            declared.problems += [p for p in side.declared.problems if p not in declared.problems]
+            known = {each.text for each in declared.problems}
+            own = (each for each in side.declared.problems if each.text not in known)
+            declared.problems += (replace(each, blocks=False) for each in own)
     for path in [path for path, name in _files_in(folder) if name.endswith(".py")][:_MOST_SCRIPTS]:
         if inline_metadata(read_text(path, _SCRIPT_HEAD)) is not None:
             script = _Reader(environ, fetch)
@@ -102,11 +105,18 @@ class _Reader:
         manifests = [path for path, name in files if _MANIFEST.fullmatch(name)]
         for path in manifests:
             self.read(path)
-        # Beside another manager's file, a list for pip is an export of it, and often an old one.
-        is_managed = self.declared.manager != "pip" and not self.declared.is_empty
+        # Beside another manager's lock or sources, a list for pip is an export, often an old one.
+        declared = self.declared
+        has_index = declared.options.places or any(source.index for source in declared.sources)
+        is_managed = declared.manager != "pip" and not declared.is_empty
+        is_managed = is_managed and bool(has_index or self._lock())
         lists = [path for path, name in files if _MAIN_LIST.fullmatch(name) and not is_managed]
         others = [path for path, name in files if name in _SETUPTOOLS or name == "uv.toml"]
-        for path in (*lists, *others):
+        for path in lists:
+            self.read(path)
+        if declared.options.places and not has_index:
+            declared.manager = "pip"
+        for path in others:
             self.read(path)
         return [*manifests, *lists]
 
@@ -132,13 +142,16 @@ class _Reader:
             else:
                 self.pip.read(path)
 
+    def _lock(self) -> str | None:
+        name, folder = _LOCKS.get(self.declared.manager), self.declared.manager_folder
+        path = os.path.join(folder, name) if name and folder else ""
+        return path if os.path.isfile(path) else None
+
     def finish(self) -> Declared:
         declared = self.declared
-        if declared.manager in _LOCKS and declared.manager_folder:
-            path = os.path.join(declared.manager_folder, _LOCKS[declared.manager])
-            if os.path.isfile(path):
-                with declared.reading(path):
-                    locks.read_lock(declared, path)
+        if path := self._lock():
+            with declared.reading(path):
+                locks.read_lock(declared, path)
         declared.problems = list({each.text: each for each in declared.problems}.values())
         return declared
 

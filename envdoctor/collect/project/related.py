@@ -1,6 +1,7 @@
 """The project that an environment serves, whose sources and limits hold for changes to it."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -33,14 +34,19 @@ class RelatedProject:
     declared: Declared = field(default_factory=Declared)
     likely: Declared | None = None
     likely_limits_hold: bool = False  # the environment is also the one in use in that folder
-    checkouts: list[Source] = field(default_factory=list)  # what installed checkouts declare
+    checkouts: list[Declared] = field(default_factory=list)  # other projects that are installed
+
+    @property
+    def others(self) -> list[Declared]:
+        """Those whose word holds only for the packages that they alone name."""
+        return [*self.declared.side_files, *self.declared.scripts, *self.checkouts]
 
     @property
     def sources(self) -> list[Source]:
         """Where several name one package, the first holds."""
-        others = (*self.declared.side_files, *self.declared.scripts)
-        own = [source for each in (self.declared, *others) for source in each.sources]
-        return [*own, *self.checkouts]
+        named = {canonical(each.project_name) for each in self.checkouts}  # their records say where
+        others = (source for each in self.others for source in each.sources)
+        return [*self.declared.sources, *(each for each in others if each.name not in named)]
 
 
 def related_project(
@@ -61,11 +67,8 @@ def related_project(
     ):
         found.likely = here
         found.likely_limits_hold = locate(None, environ, patient.cwd).prefix == patient.prefix
-    for each in checkouts - {os.path.realpath(found.folder)}:
-        declared = read_folder(each, environ)
-        found.checkouts += (
-            s for s in declared.sources if s.name != canonical(declared.project_name)
-        )
+    others = sorted(checkouts - {os.path.realpath(found.folder)})
+    found.checkouts = [read_folder(each, environ) for each in others]
     return found
 
 
@@ -77,16 +80,16 @@ def project_sources(
     tied = {source.name for source in project.sources if source.name != own_name}
     tied |= {canonical(split_conda(spec)[0]) for spec in declared.conda if "::" in spec}
     tied |= {*declared.alternatives, *(canonical(each.name) for each in declared.overrides)}
-    for side in (*declared.side_files, *declared.scripts):
-        if side.names_sources:
+    tied |= {re.split("[=<>~!]", pin)[0] for pin in declared.hashes}
+    for side in project.others:
+        if side.options.places or (side in declared.side_files and side.blocking_problem):
             tied |= side.names - declared.names
     words = list(options.words()) if declared.manager == "pip" else []
     is_uvs = declared.manager == "uv"
     needs_fix = (
-        any(problem.blocks for problem in declared.problems)
+        bool(declared.blocking_problem)
         or bool(likely and likely.names_sources)
         or any(login_of(value) or variables_in(value) for _, value in words)
-        or bool(declared.hashes and options.places)
         or options.prefer_binary
         # On a command line, --index-url leaves pip the extra indexes that in a file it takes away.
         or bool(options.index_url and not is_uvs)

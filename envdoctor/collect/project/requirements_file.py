@@ -35,6 +35,7 @@ _BUILD_FARM = re.compile(
     r"|Users/(?:runner|builder|ktietz|cbouss\w*)/|opt/concourse/|work/(?:ci|perseverance|mkl)"
     r"|home/(?:conda|builder|task_\w+|linux1|ktietz)/|(?:.*/)?(?:croot|feedstock_root)[\w-]*/)"
 )
+_WORK_FOLDER = re.compile(r"(?:_\d{9,}|/rattler-build_[\w.-]+)/work\b")
 
 
 class RequirementsReader:
@@ -95,11 +96,15 @@ class RequirementsReader:
 
     def _requirement(self, text: str, hashes: list[str], path: str, constraining: bool) -> None:
         declared = self._declared
+        if not re.search(r"[@/\\]|^\$", text):  # in an address it may be a secret, and stays
+            text = expanded(text, self._environ)
         if named := _NAMED.match(text):
             text = _direct_requirement(named, text, folder_of(path))
-        elif re.match(r"[.~$]|[^;]*[/\\]", text) or text.endswith(_ARCHIVES):
+        elif re.match(r"[.~$]|file:|[^;]*[/\\]", text) or text.endswith(_ARCHIVES):
             place, *marker = re.split(r"\s*;\s+|\s+;\s*", text, maxsplit=1)
-            name = _egg(place) or (marker and self._name_of(located(place, folder_of(path))))
+            name = (_egg(place) if "://" in place else "") or (
+                marker and self._name_of(located(place, folder_of(path)))
+            )
             if not name:
                 if marker or constraining:
                     raise ValueError(f"write `NAME @` before {shorten(without_login(place), 80)}")
@@ -118,10 +123,13 @@ class RequirementsReader:
             written = f"{written[named.end() :]}{named[2] or ''}"
         if written.startswith("file:") and not written.startswith("file://"):
             written = written.removeprefix("file:")
+        egg = _egg(written)
+        if egg and "://" not in written:  # a path has no fragment
+            written = _EGG.sub(lambda found: found[2] or "", written)
         place = located(written, folder_of(path))
         (declared.editable if editable else declared.unnamed).append(place)
         bare = re.sub(r"\[[\w,\s-]*\]$", "", place)
-        name = named[1] if named else _egg(place).partition("[")[0] or self._name_of(bare)
+        name = named[1] if named else egg.partition("[")[0] or self._name_of(bare)
         if name:
             declared.place_names[place] = canonical(name)
             declared.origins.setdefault(canonical(name), path)
@@ -158,7 +166,7 @@ class RequirementsReader:
 def _direct_requirement(named: re.Match[str], text: str, folder: str) -> str:
     name, (place, *marker) = named[1] + (named[2] or ""), re.split(r"\s+;", text[named.end() :])
     if place.startswith("file:") and not os.path.exists(local_path(place)):
-        if _BUILD_FARM.match(place):
+        if _BUILD_FARM.match(place) and _WORK_FOLDER.search(place):
             wheel = re.search(r"/\w+-(\d[\w.]*)-[^/]*\.whl", place)
             return f"{name}=={wheel[1]}" if wheel else name
         if "/conda-bld/" in place:
