@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from envdoctor.base.redact import HIDDEN
+from envdoctor.base.urls import named_url
 from envdoctor.checks.engine.case import Case
 from envdoctor.model.actions import Install, Uninstall
 from envdoctor.model.packages import CondaPackage, Distribution, canonical
@@ -137,7 +138,9 @@ def _with_source(requirement: str, action: Install, case: Case) -> Words:
     installed = _origin(requirement, action, case)
     if not (source := recorded_source(installed) if installed else None):
         return _words([requirement])
-    return ["-e", source.place] if source.editable else _words([f"{source.name} @ {source.url}"])
+    return (
+        ["-e", source.place] if source.editable else _words([named_url(source.name, source.place)])
+    )
 
 
 def _by_manager(action: Install, case: Case) -> tuple[list[str], list[str]]:

@@ -70,6 +70,11 @@ def as_url(place: str) -> str:
     return Path(place).as_uri() if os.path.isabs(place) else place.replace(" ", "%20")
 
 
+def named_url(name: str, url: str) -> str:
+    """As a requirement. pip before 24.1 refuses a name in front of a repository on this disk."""
+    return url if re.match(r"\w+\+file:", url) else f"{name} @ {url}"
+
+
 def located(place: str, folder: str) -> str:
     """A URL as it is, and a path made absolute."""
     if re.match(r"[\w+]{2,}:|\$\{", place):

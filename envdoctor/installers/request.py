@@ -13,7 +13,7 @@ import re
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
-from envdoctor.base.urls import as_url, without_login
+from envdoctor.base.urls import as_url, named_url, without_login
 from envdoctor.collect import process
 from envdoctor.errors import DoctorError
 from envdoctor.installers.client import Index
@@ -129,7 +129,9 @@ def direct_line(source: Source, settings: IndexSettings) -> str:
             " name different ones; install it with the project's own manager"
         )
     url = as_url(settings.signed_in(source.url))
-    return f"-e {url}" if source.editable and url.startswith("file:") else f"{source.name} @ {url}"
+    return (
+        f"-e {url}" if source.editable and url.startswith("file:") else named_url(source.name, url)
+    )
 
 
 def _is_among(source: Source, lines: Sequence[str]) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from envdoctor.base.urls import local_path
+from envdoctor.base.urls import local_path, named_url
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.collect.toolchain import read_toolchain
 from envdoctor.collect.torch_abi import abi_of_torch
@@ -134,7 +134,7 @@ class Builder:
         if os.path.isdir(path) and not old.vcs:
             copy = self._copied(path, os.path.join(scratch, "source"))
             return os.path.join(copy, old.subdirectory)
-        return f"{old.name} @ {self._bench.settings.signed_in(str(old.origin))}"
+        return named_url(old.name, self._bench.settings.signed_in(str(old.origin)))
 
     def _copied(self, folder: str, to: str) -> str:
         """A real copy: a build writes into its files. Environments inside it are left out."""

@@ -71,7 +71,7 @@ class WheelInstaller:
     def with_sources_of(self, pins: Sequence[str]) -> "WheelInstaller":
         """With the indexes that a folder or a repository among `pins` names for the others."""
         lines = list(map(self._line, pins))
-        built = [line for line in lines if re.match(r"-e |\S+ @ ", line) and ".whl" not in line]
+        built = [line for line in lines if "://" in line and ".whl" not in line]
         if not (built and len(built) < len(lines) and self.can_resolve):
             return self
         said = self._uv(["--emit-index-annotation"], (), lines, verb="compile").output

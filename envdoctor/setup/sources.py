@@ -13,6 +13,7 @@ from envdoctor.base.urls import (
     is_remote,
     local_path,
     login_of,
+    named_url,
     same_place,
     variables_in,
     without_token,
@@ -185,7 +186,7 @@ class RequirementLines:
         written = (each.url or "" for each in self.declared.sources if each.name == pin.name)
         url = next((u for u in written if redact(u) != u or variables_in(u)), None)
         place = self.place(url) if url else self._with_login(pin.direct)
-        return f"-e {place}" if pin.editable else f"{pin.name} @ {place}"
+        return f"-e {place}" if pin.editable else named_url(pin.name, place)
 
     def _with_login(self, url: str) -> str:
         """One variable holds a server with its login, for all of its files."""
