@@ -45,18 +45,20 @@ class Index:
         self.trouble: dict[str, str] = {}  # why each source that failed did; it is not asked again
         self.ruled_out: dict[str, str] = {}  # for a project, the setting that hides files of it
         self._pages: dict[str, list[_Link] | Forbidden] = {}
-        self._projects: dict[str, Project | None] = {}
+        self._projects: dict[tuple[str, str], Project | None] = {}
 
-    def project(self, name: str) -> Project | None:
+    def project(self, name: str, wanted: str = "") -> Project | None:
         """None when every source answered and none has it.
 
-        Like pip, this makes do with the sources that answer; see `trouble` for the others.
+        Like pip, this makes do with the sources that answer; see `trouble` for the others. Where
+        the first match counts, the search ends at the first index with a `wanted` version.
         """
         name = canonical(name)
-        if name not in self._projects:
-            files = tuple(file for file in self._files(name) if self._allows(name, file))
-            self._projects[name] = Project(name, files) if files else None
-        return self._projects[name]
+        key = (name, wanted if self.settings.strategy == "unsafe-first-match" else "")
+        if key not in self._projects:
+            files = tuple(file for file in self._files(*key) if self._allows(name, file))
+            self._projects[key] = Project(name, files) if files else None
+        return self._projects[key]
 
     def requirement_for(self, name: str, file: File) -> str:
         """One with which a plain `pip install` takes this file."""
@@ -84,7 +86,7 @@ class Index:
         versions = {file.version for file in self._files(name)}
         return sorted(version for version in versions if not self._is_among(name, version))
 
-    def _files(self, name: str) -> list[File]:
+    def _files(self, name: str, wanted: str = "") -> list[File]:
         settings, failures = self.settings, []
         is_pip = settings.installer == "pip"
         stops_at_first = settings.strategy == "first-index"
@@ -107,7 +109,12 @@ class Index:
                 is_vouched = not hashes or not file.sha256 or f"sha256:{file.sha256}" in hashes
                 if is_vouched and file.version not in taken:
                     files.setdefault(file.filename, file)
-            if stops_at_first and any(listed) and index.url not in settings.links:
+            matches = any(file and satisfies(str(file.version), wanted) for file in listed)
+            if (
+                matches
+                and settings.strategy != "unsafe-best-match"
+                and index.url not in settings.links
+            ):
                 break
         if failures and not files:
             raise failures[0]

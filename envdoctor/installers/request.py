@@ -23,6 +23,8 @@ from envdoctor.model.packages import canonical
 from envdoctor.model.requirements import parse_or_none
 from envdoctor.model.sources import PackageIndex, Source
 
+_Run = Callable[[list[str], list[Path]], process.Completed]
+
 
 class UnclearSource(DoctorError):
     """A package is needed, and its project does not say which of several sources is its."""
@@ -50,26 +52,37 @@ class UvRequest:
 
     def ask(
         self,
-        run: Callable[[list[str], list[Path]], process.Completed],
+        run: _Run,
         constraints: Iterable[str] = (),
         answer: Callable[[], str] = lambda: "",
     ) -> process.Completed:
         """`run` starts uv with these options and files. `answer` gives what it wrote to a file."""
         included = [f"-c {as_url(path)}" for path in self._settings.constraints]
         limits = self.saved("limits.txt", [*included, *constraints, *self._between_alternatives()])
-        while True:
+        for strategy in self._strategies():
             # As a URL, since uv splits these options' values at spaces.
-            arguments = [
-                f"--constraint={limits.as_uri()}",
-                f"--override={self._overrides().as_uri()}",
-            ]
-            done = run(arguments, self._files())
-            said = done.output + answer() if done.ok else done.output
-            words = {canonical(word) for word in re.findall(r"\w[\w.-]*\w|\w", said)}
+            options = [f"--index-strategy={strategy}", f"--constraint={limits.as_uri()}"]
+            if (done := self._ask_until_settled(run, options, answer)).ok:
+                break
+        return done
+
+    def _strategies(self) -> list[str]:
+        """uv's first-match asks every index for every name. Poetry asks a later one only at need."""
+        settings = self._settings
+        is_poetrys = settings.strategy == "unsafe-first-match" and settings.known_to_uv is None
+        return ["first-index", settings.strategy] if is_poetrys else [settings.strategy]
+
+    def _ask_until_settled(
+        self, run: _Run, options: list[str], answer: Callable[[], str]
+    ) -> process.Completed:
+        while True:
+            done = run([*options, f"--override={self._overrides().as_uri()}"], self._files())
             waiting = self._sources.keys() - self._needed
-            found = {
-                n for n in waiting if _stand_in_name(n) in said or (not done.ok and n in words)
-            }
+            if done.ok:
+                said = done.output + answer()
+                found = {name for name in waiting if _stand_in_name(name) in said}
+            else:  # a stand-in can be what clashes
+                found = waiting.intersection(map(canonical, re.findall(r"[\w.-]*\w", done.output)))
             if not found:
                 return done
             self._needed |= found

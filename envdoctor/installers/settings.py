@@ -158,7 +158,7 @@ class IndexSettings:
 
     def uv_arguments(self) -> list[str]:
         """For `uv pip install` or `uv pip compile`, run in `cwd` with `uv_environ()`."""
-        arguments = [f"--index-strategy={self.strategy}", *self.formats.arguments()]
+        arguments = self.formats.arguments()
         arguments += [f"--allow-insecure-host={host}" for host in self.trusted_hosts]
         if self.known_to_uv is None:
             arguments.append("--no-config")

@@ -23,7 +23,7 @@ def download_sizes(
     def size_of(requirement: Requirement) -> tuple[str, int | None]:
         name = canonical(requirement.name)
         with contextlib.suppress(IndexUnavailable):
-            project = index.project(name)
+            project = index.project(name, str(requirement.specifier))
             for release in project.matching(requirement.specifier) if project else ():
                 files = [file for file in release.files if file.admits(python.version)]
                 wheels = [file for file in files if file.tags & tags]

@@ -38,7 +38,7 @@ def is_unlisted(index: Index, distribution: Distribution) -> bool:
     if distribution.conda_package:
         return False
     try:
-        project = index.project(distribution.name)
+        project = index.project(distribution.name, f"=={distribution.version}")
     except IndexUnavailable:
         return False
     public = _DEVICE_LABEL.sub("", distribution.version)

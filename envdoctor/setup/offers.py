@@ -53,7 +53,7 @@ def offer_for(
 ) -> Offer:
     """Of a framework, only the releases with a build for `gpu`. Refuses what cannot be met."""
     name = canonical(requirement.name)
-    if (project := index.project(STAND_INS.get(name, name))) is None:
+    if (project := index.project(STAND_INS.get(name, name), str(requirement.specifier))) is None:
         why = index.why_absent(name)
         raise DoctorError(why) if why else unknown_project(requirement.name)
     specifier = re.sub(r"\+[\w.]+", "", str(requirement.specifier))

@@ -69,7 +69,7 @@ def settings_for(
 def file_of(index: Index, line: str, python: Interpreter) -> File:
     """The wheel that the installer would take for a requirement, or else the source archive."""
     name, specifier = re.findall(r"([\w.-]+)(.*)", line)[0]
-    project = index.project(name)
+    project = index.project(name, specifier)
     if (
         file := project.best_file(specifier, python.version, supported_tags(python))
         if project

@@ -31,7 +31,7 @@ class Search:
     def answer(self, requirement: Requirement) -> Answer:
         judge, name = self.judge, canonical(requirement.name)
         answer = Answer(str(requirement), describe(judge.interpreter))
-        project = self.index.project(name)
+        project = self.index.project(name, str(requirement.specifier))
         answer.notes += [f"Not every source was seen: {why}" for why in self.index.trouble.values()]
         if project and (setting := self.index.ruled_out.get(name)):
             answer.notes.append(f"Some files of {name} are ruled out by {setting}.")
