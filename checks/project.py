@@ -217,11 +217,12 @@ def unmet_requirements(case: Case) -> Iterator[Outcome]:
         if not present and any(provides(need.name, gap.use.dotted) for gap in project.gaps):
             continue
         found = f"{present.version} is installed" if present else "it is not installed"
+        asked = f"{_plain(wanted)} {' || '.join(need.alternatives)}".rstrip()
         yield UNMET.suspect(
             [need.name],
-            f"your project requires {_plain(wanted)}, and {found}",
+            f"your project requires {asked}, and {found}",
             [Evidence(need.text, need.place)],
-            Fix(f"Install {_plain(wanted)}.", (Install((_plain(wanted),)),)),
+            Fix(f"Install {asked}.", (Install((_plain(wanted),)),)),
             severity=Severity.WARNING,
         )
 

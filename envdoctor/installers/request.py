@@ -67,7 +67,7 @@ class UvRequest:
         return done
 
     def _strategies(self) -> list[str]:
-        """uv's first-match asks every index for every name. Poetry asks a later one only at need."""
+        """uv's first-match asks every index for every name. Poetry spares the later ones."""
         settings = self._settings
         is_poetrys = settings.strategy == "unsafe-first-match" and settings.known_to_uv is None
         return ["first-index", settings.strategy] if is_poetrys else [settings.strategy]

@@ -52,7 +52,7 @@ class Need:
     text: str  # with its extras, versions and marker
     place: str
     optional: bool = False  # of an extra, a group, or a file such as requirements-dev.txt
-    alternatives: tuple[str, ...] = ()  # specifiers of which any will do; `text` has the last
+    alternatives: tuple[str, ...] = ()  # specifiers of which any will do; `text` then has none
     conda: str = ""  # its specification, if it is a conda package
 
 

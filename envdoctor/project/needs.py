@@ -39,9 +39,7 @@ def _needs(declared: Declared, wanted: Iterable[Requirement], optional: bool) ->
     for each in wanted:
         name = canonical(each.name)
         choices = declared.alternatives.get(name, ())
-        text = with_extras(each.name, each.extras) + (
-            choices[-1] if choices else str(each.specifier)
-        )
+        text = with_extras(each.name, each.extras) + str(each.specifier)
         path = declared.origin(name)
         line = _first_lines(read_text(path, SIZE_LIMIT)).get(name)
         yield Need(

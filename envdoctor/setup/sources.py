@@ -179,14 +179,14 @@ class RequirementLines:
 
     def _pin(self, pin: Pin) -> str:
         if url := self._files.get(pin.name):
-            return f"{pin.name} @ {self._with_login(url)}"
+            return _direct(pin.name, self._with_login(url))
         if not pin.direct:
             return str(pin)
         # uv reports a URL without its login, which the script will need again.
         written = (each.url or "" for each in self.declared.sources if each.name == pin.name)
         url = next((u for u in written if redact(u) != u or variables_in(u)), None)
         place = self.place(url) if url else self._with_login(pin.direct)
-        return f"-e {place}" if pin.editable else named_url(pin.name, place)
+        return f"-e {place}" if pin.editable else _direct(pin.name, place)
 
     def _with_login(self, url: str) -> str:
         """One variable holds a server with its login, for all of its files."""
@@ -209,3 +209,8 @@ class RequirementLines:
                 " have one; leave it out, and install it afterwards"
             )
         return "".join(f" --hash={each}" for each in hashes)
+
+
+def _direct(name: str, place: str) -> str:
+    """pip before 23.3 prints the password in an address that follows a name."""
+    return place if variables_in(place) else named_url(name, place)
