@@ -126,7 +126,9 @@ def _origin(requirement: str, action: Install, case: Case) -> Distribution | Non
     is_same = satisfies(installed.version, str(wanted.specifier))
     # Its own wheel is what does not fit, when another is asked for.
     is_other_build = action.index_url or (action.binary_only and installed.is_from_wheel_file)
-    is_whole = HIDDEN not in (installed.origin or "")
+    is_whole = (
+        HIDDEN not in str(installed.origin) and installed.name not in _project(case).with_login
+    )
     return installed if is_again and is_same and is_whole and not is_other_build else None
 
 
@@ -193,7 +195,7 @@ def installer_words(case: Case, verb: str) -> Words:
         where = ["--directory", project.folder] if is_placed else []
         return ["uv", "pip", verb, "--python", python, *where]
     pip = [python, "-m", "pip"] if has_pip else ["pip", "--python", python]
-    return [*pip, verb, *(["-y"] if verb == "uninstall" else [])]
+    return [*pip, verb, *(["-y"] if verb == "uninstall" else project.pip_destination)]
 
 
 def _conda(case: Case, verb: str) -> Words:

@@ -1,15 +1,13 @@
 """The settings of the user's own pip and uv: their files and their variables."""
 
-import configparser
 import os
 import re
-import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
 from envdoctor.base.urls import as_url, located, same_place
-from envdoctor.collect.files import read_text
+from envdoctor.collect.pip_config import read_pip_config
 from envdoctor.collect.project import uv as uv_files
 from envdoctor.collect.project.formats import table, tables, texts
 from envdoctor.collect.project.places import truth
@@ -119,18 +117,7 @@ def _uv_settings(environ: Mapping[str, str], cwd: str) -> IndexSettings:
 
 
 def _pip_settings(environ: Mapping[str, str], cwd: str, prefix: str | None) -> IndexSettings:
-    """Read from pip's files, since the patient's pip may be absent or broken."""
-    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
-    for path in _pip_config_files(environ, prefix):
-        parser = configparser.RawConfigParser(strict=False)
-        try:
-            parser.read_string(read_text(path), path)
-        except configparser.Error as error:
-            raise DoctorError(f"pip cannot read its settings: {shorten(str(error))}") from None
-        for name in filter(parser.has_section, sections):
-            sections[name] |= {_pip_key(key): value for key, value in parser.items(name)}
-    variables = {_pip_key(k[4:]): v for k, v in environ.items() if k.startswith("PIP_")}
-    pairs = [pair for layer in (*sections.values(), variables) for pair in layer.items() if pair[1]]
+    pairs = read_pip_config(environ, prefix)
     values = dict(pairs)
 
     def places(key: str) -> tuple[str, ...]:
@@ -159,30 +146,3 @@ def _pip_settings(environ: Mapping[str, str], cwd: str, prefix: str | None) -> I
         environ=environ,
         cwd=cwd,
     )
-
-
-def _pip_config_files(environ: Mapping[str, str], prefix: str | None) -> Iterator[str]:
-    """In pip's order, where a later file overrides an earlier one."""
-    chosen = environ.get("PIP_CONFIG_FILE", "")
-    if chosen == os.devnull:
-        return
-    home = environ.get("HOME") or os.path.expanduser("~")
-    if sys.platform == "win32":
-        name, shared = "pip.ini", [os.path.join(environ.get("PROGRAMDATA", ""), "pip")]
-        own = [os.path.join(home, "pip"), os.path.join(environ.get("APPDATA", ""), "pip")]
-    else:
-        folders = (environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)
-        config = environ.get("XDG_CONFIG_HOME") or os.path.join(home, ".config")
-        name, shared = "pip.conf", [*(os.path.join(folder, "pip") for folder in folders), "/etc"]
-        own = [os.path.join(home, ".pip"), os.path.join(config, "pip")]
-        if sys.platform == "darwin":
-            shared = ["/Library/Application Support/pip"]
-            own.append(os.path.join(home, "Library/Application Support/pip"))
-    for folder in (*shared, *([] if os.path.exists(chosen) else own), *filter(None, [prefix])):
-        yield os.path.join(folder, name)
-    if chosen:
-        yield chosen
-
-
-def _pip_key(name: str) -> str:
-    return name.lower().replace("_", "-").removeprefix("--")

@@ -44,7 +44,7 @@ def project_settings(
     )
     settings = replace(
         settings,
-        logins=(*settings.logins, *named),
+        logins=(*settings.logins, *named, *(expanded(s.place, environ) for s in sources.values())),
         overrides=(*settings.overrides, *map(str, declared.overrides)),
         declared=tuple(expanded(place, environ) for place in declared.options.places),
         alternatives=declared.alternatives,

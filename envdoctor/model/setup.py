@@ -57,6 +57,7 @@ class Recipe:
     complete: bool = True  # the pins name every dependency
     private: dict[str, str] = field(default_factory=dict)  # variables that stand for secret URLs
     variables: tuple[str, ...] = ()  # all that the pins refer to
+    private_https: bool = False  # an index whose certificate may be from the site's own CA
     conda: tuple[str, ...] = ()
     channels: tuple[str, ...] = ()
     device: Device = "cpu"

@@ -44,6 +44,8 @@ class ProjectSources:
     read_by_uv: bool = False  # uv finds the project's indexes when it runs in the folder
     uv_differs_here: bool = False  # in the working directory, uv would read other settings
     tied: tuple[str, ...] = ()  # packages with a source of their own
+    with_login: tuple[str, ...] = ()  # those of them whose address holds one
+    pip_destination: tuple[str, ...] = ()  # options that overrule where pip is set to install
     versions: dict[str, str] = field(default_factory=dict)  # for absent packages, its specifier
     needs_fix: bool = False  # no plain command of pip or uv can be sure of the source
     channels: tuple[str, ...] = ()

@@ -130,6 +130,7 @@ def assemble(
         pins=lines,
         complete=stack.resolved.complete and (bool(solved) or len(conda_specs) <= 2),
         private=writer.private,
+        private_https=writer.has_private_https,
         variables=tuple(dict.fromkeys(variables_in(" ".join(written)))),
         conda=tuple(_conda_pins(conda_specs, solved)),
         channels=channels,

@@ -19,6 +19,7 @@ from envdoctor.base.urls import (
     without_token,
 )
 from envdoctor.collect.project.declared import Declared
+from envdoctor.collect.project.formats import is_pypi
 from envdoctor.collect.project.manifests import read_toml, strings
 from envdoctor.errors import DoctorError
 from envdoctor.installers.client import Index
@@ -125,6 +126,16 @@ class RequirementLines:
             return ()
         options = [*self._options(pins), *(f"--find-links {self.place(link)}" for link in links)]
         return (*dict.fromkeys(options), *(self._pin(pin) + self._hashes(pin) for pin in pins))
+
+    @property
+    def has_private_https(self) -> bool:
+        settings = self._settings
+        places = (
+            *settings.index_urls,
+            *settings.links,
+            *(s.place for s in settings.sources.values()),
+        )
+        return any(each.startswith("https:") and not is_pypi(each) for each in places)
 
     def place(self, place: str) -> str:
         has_login = without_token(place) != place and not variables_in(place)

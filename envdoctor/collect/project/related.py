@@ -7,15 +7,17 @@ from dataclasses import dataclass, field
 
 from packaging.specifiers import SpecifierSet
 
-from envdoctor.base.urls import local_path, login_of, variables_in, without_token
+from envdoctor.base.urls import local_path, login_of, variables_in, without_login, without_token
 from envdoctor.collect.patient import Patient, locate
+from envdoctor.collect.pip_config import read_pip_config
 from envdoctor.collect.project import uv
 from envdoctor.collect.project.conda_specs import split_conda
 from envdoctor.collect.project.declared import Declared
 from envdoctor.collect.project.environments import project_of
-from envdoctor.collect.project.places import parents
+from envdoctor.collect.project.places import parents, truth
 from envdoctor.collect.project.reader import has_project_files, read_folder
 from envdoctor.collect.project.requirements_file import Fetch
+from envdoctor.errors import DoctorError
 from envdoctor.model.packages import canonical
 from envdoctor.model.requirements import holds
 from envdoctor.model.snapshot import Snapshot
@@ -103,10 +105,27 @@ def project_sources(
         read_by_uv=is_uv_needed,
         uv_differs_here=_uv_files(patient.cwd, patient) != _uv_files(project.folder, patient),
         tied=tuple(sorted(tied)),
+        with_login=tuple(
+            s.name
+            for s in project.sources
+            if without_login(s.place) != s.place or variables_in(s.place)
+        ),
+        pip_destination=tuple(_pip_destination(patient, snapshot)),
         versions=_versions_of_absent(declared, snapshot),
         needs_fix=needs_fix,
         channels=tuple(without_token(each) for each in declared.channels if each != "nodefaults"),
     )
+
+
+def _pip_destination(patient: Patient, snapshot: Snapshot) -> Iterator[str]:
+    try:
+        config = dict(read_pip_config(patient.environ, patient.prefix))
+    except DoctorError:  # pip will say so itself
+        return
+    if truth(config.get("user")) and snapshot.environment.kind != "system":
+        yield "--no-user"
+    overruling = {"target": "", "prefix": patient.prefix, "root": os.path.abspath(os.sep)}
+    yield from (f"--{key}={value}" for key, value in overruling.items() if key in config)
 
 
 def _versions_of_absent(declared: Declared, snapshot: Snapshot) -> dict[str, str]:
