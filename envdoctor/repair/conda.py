@@ -11,6 +11,7 @@ from envdoctor.base.urls import expanded
 from envdoctor.collect.conda import channel_of
 from envdoctor.collect.files import list_folder, read_text
 from envdoctor.collect.patient import on_path
+from envdoctor.collect.project.conda_specs import locked_specs
 from envdoctor.collect.project.declared import Declared
 from envdoctor.installers.conda import channel_order, configured_channels
 from envdoctor.model.paths import is_within
@@ -64,7 +65,7 @@ class Conda:
         absent = set(map(spec_name, specs)) - before.keys()
         specs = [
             *specs,
-            *(s for s in self.declared.conda if spec_name(s) in absent and s not in specs),
+            *(s for s in locked_specs(self.declared) if spec_name(s) in absent and s not in specs),
         ]
         # In a variable: an address can hold a token, and anyone can read arguments.
         channels = ",".join(self._channels(before, specs, reinstall))

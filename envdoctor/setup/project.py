@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from envdoctor.base.urls import local_path
+from envdoctor.collect.project.conda_specs import locked_specs
 from envdoctor.collect.project.declared import Declared, parse_requirement, with_extras
 from envdoctor.errors import DoctorError
 from envdoctor.model.packages import canonical
@@ -73,7 +74,7 @@ def bind(declared: Declared, sources: Mapping[str, Source], markers: Mapping[str
             bound.append(parse_requirement(f"{written} @ {source.url}{marker}"))
         else:
             bound.append(_narrowed(each, overrides.get(name), locked.get(name)))
-    declared.requirements = bound
+    declared.requirements, declared.conda = bound, locked_specs(declared)
     declared.editable = list(dict.fromkeys(declared.editable))
 
 

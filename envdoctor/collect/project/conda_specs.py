@@ -5,6 +5,7 @@ import re
 from envdoctor.base.urls import without_token
 from envdoctor.collect.project.declared import LINE_LIMIT, Declared
 from envdoctor.model.packages import canonical
+from envdoctor.model.requirements import satisfies
 from envdoctor.text import shorten
 
 _EXPORTED = re.compile(r"([\w.-]+)=([\w.*+!]+)(=[\w.*+]+)?")
@@ -58,3 +59,17 @@ def read_exported(declared: Declared, line: str, path: str, from_conda: bool) ->
     else:
         return line == "@EXPLICIT"
     return True
+
+
+def locked_specs(declared: Declared) -> list[str]:
+    """Its conda packages, at the lock's version where that is clear and still admitted."""
+    specs = []
+    for spec in declared.conda:
+        (name, specifier), (channel, colons, _) = split_conda(spec), spec.rpartition("::")
+        versions = list(declared.locked_conda.get(name, ()))
+        is_locked = len(versions) == 1 and satisfies(versions[0], specifier)
+        names_build = spec.count(" ") > 1
+        specs.append(
+            f"{channel}{colons}{name}=={versions[0]}" if is_locked and not names_build else spec
+        )
+    return specs

@@ -83,6 +83,7 @@ class Declared:
     editable: list[str] = field(default_factory=list)  # the same, given with -e
     place_names: dict[str, str] = field(default_factory=dict)  # of those two, where files tell
     conda: list[str] = field(default_factory=list)  # conda specifications other than Python's
+    locked_conda: dict[str, set[str]] = field(default_factory=dict)  # versions, by name
     channels: list[str] = field(default_factory=list)
 
     manager: Manager = "pip"  # whose rules its indexes follow

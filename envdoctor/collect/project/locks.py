@@ -25,6 +25,7 @@ from envdoctor.collect.project.formats import (
     text,
     texts,
 )
+from envdoctor.collect.project.pixi import subdir
 from envdoctor.model.packages import canonical
 from envdoctor.model.sources import PackageIndex, Source
 
@@ -167,8 +168,12 @@ def _pipenv(declared: Declared, path: str) -> Iterator[_Locked]:
 
 
 def _pixi(declared: Declared, path: str) -> Iterator[_Locked]:
-    """Nearly all of the file is conda's packages, which a YAML parser takes seconds to read."""
-    entries = re.findall(r"(?m)^- pypi: .*\n(?:  .*\n)*", file_text(path, LOCK_SIZE_LIMIT) + "\n")
+    """Only what is needed is picked out: a YAML parser takes seconds over the whole."""
+    lock = file_text(path, LOCK_SIZE_LIMIT) + "\n"
+    files = rf"(?m)^- conda: \S+/(?:noarch|{subdir()})/([^/\s]+)-([^/\s-]+)-[^/\s-]+$"
+    for name, version in re.findall(files, lock):
+        declared.locked_conda.setdefault(name, set()).add(version)
+    entries = re.findall(r"(?m)^- pypi: .*\n(?:  .*\n)*", lock)
     for package in parse_yaml("".join(entries)) or ():
         name, place = canonical(text(package, "name")), text(package, "pypi")
         if place.startswith("git+"):

@@ -57,7 +57,7 @@ def read_manifest(declared: Declared, data: dict[str, Any], path: str) -> None:
             _read_wheels(declared, part, path, into, canonical(name))
 
 
-def _subdir() -> str:
+def subdir() -> str:
     """conda's name for this machine's platform."""
     system = {"win32": "win", "darwin": "osx"}.get(sys.platform, "linux")
     machine = platform.machine().lower()
@@ -65,9 +65,9 @@ def _subdir() -> str:
 
 
 def _for_this_machine(feature: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    system = _subdir().partition("-")[0]
+    system = subdir().partition("-")[0]
     yield feature
-    for target in (_subdir(), system, *([] if system == "win" else ["unix"])):
+    for target in (subdir(), system, *([] if system == "win" else ["unix"])):
         yield table(feature, "target", target)
 
 
