@@ -1,6 +1,5 @@
 """Swap distributions in the clone, sparing those that could not be had again."""
 
-import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -9,12 +8,11 @@ from packaging.requirements import Requirement
 
 from envdoctor.collect.files import list_folder
 from envdoctor.collect.metadata import read_installed
-from envdoctor.immutable import immutable
 from envdoctor.installers.client import Index
 from envdoctor.installers.settings import IndexSettings
 from envdoctor.model.actions import Install, Rebuild
 from envdoctor.model.interpreter import Interpreter
-from envdoctor.model.packages import CondaPackage, Distribution, canonical
+from envdoctor.model.packages import Distribution, canonical
 from envdoctor.model.repair import Change
 from envdoctor.model.requirements import parse_or_none, satisfies
 from envdoctor.model.snapshot import Snapshot
@@ -24,7 +22,7 @@ from envdoctor.repair.candidates import Cure, installed, is_framework
 from envdoctor.repair.cuda_wheels import is_cuda_wheel, left_behind
 from envdoctor.repair.downloads import download_sizes
 from envdoctor.repair.extension import Builder
-from envdoctor.repair.ledger import Edit, Ledger
+from envdoctor.repair.losses import Losses, Parting
 from envdoctor.repair.room import require_room
 from envdoctor.repair.selection import Selector
 from envdoctor.repair.state import cache_folder
@@ -38,17 +36,6 @@ _LARGE_DOWNLOAD = 300 * 10**6  # bytes, above which the user is asked before the
 _UNPACKED_PER_BYTE = 2  # at least, for a wheel
 
 
-@immutable
-class _Parting:
-    """What is known of a distribution that is about to go, while its files are still there."""
-
-    distribution: Distribution
-    identity: frozenset[str]
-    hashes: dict[str, str]  # of its modules
-    irreplaceable: str | None  # for where it came from
-    edits: tuple[Edit, ...]
-
-
 class Exchange:
     """One cure's removals and installs of Python distributions."""
 
@@ -56,11 +43,9 @@ class Exchange:
         self.bench, self.cure, self.snapshot, self._tried = bench, cure, snapshot, tried
         self._root = bench.clone.root
         self._present = installed(snapshot)
-        self._parted: dict[str, _Parting] = {}
+        self._losses = Losses(bench.clone, cure, snapshot)
+        self._parted = self._losses.parted
         self._arrived: dict[str, Change] = {}
-        self._ledger = Ledger(bench.clone, [*snapshot.conda_packages, *snapshot.distributions])
-        self._losses: dict[str, list[str]] = {}  # by package: what of the user's goes with it
-        self._kept: dict[str, tuple[str, ...]] = {}
         self._limits = bench.limits(snapshot)
         self._sourced: set[str] = set()  # these come from the very place that is on record
 
@@ -72,12 +57,7 @@ class Exchange:
             for name, gone in self._parted.items()
             if name not in self._arrived
         ]
-        return [self._with_edits(each) for each in (*removals, *self._arrived.values())]
-
-    def _with_edits(self, change: Change) -> Change:
-        reasons = filter(None, [change.irreplaceable, *self._losses.get(change.name, ())])
-        kept = self._kept.get(change.name, ())
-        return replace(change, irreplaceable=", and ".join(reasons) or None, kept=kept)
+        return [self._losses.with_edits(each) for each in (*removals, *self._arrived.values())]
 
     def remove(self, names: Collection[str], returning: Collection[str] = ()) -> None:
         """Every copy inside the environment, other than conda's."""
@@ -88,9 +68,9 @@ class Exchange:
         ]
         for each in copies:
             if each.name not in self._parted:
-                self._parted[each.name] = self._parting(each)
+                self._parted[each.name] = self._losses.parting(each)
             if each.name not in returning:
-                self._lose(each.name, self._parted[each.name].edits)
+                self._losses.lose(each.name, self._parted[each.name].edits)
             if each.editable:
                 site.unlink_checkout(self._root, self._site(), each.name)
         self._present = {n: each for n, each in self._present.items() if n not in names}
@@ -98,7 +78,7 @@ class Exchange:
         unlisted = site.remove_distributions(self._root, leaving, self._present.values())
         for name, paths in unlisted.items():
             if own := [path.rpartition("-packages/")[2] for path in paths]:
-                self._note_loss(name, f"holds {listing(own, 3)}, which it does not list")
+                self._losses.note_loss(name, f"holds {listing(own, 3)}, which it does not list")
 
     def _sweep(self, each: Distribution, returning: bool) -> site.Sweep:
         """Stray modules may be the fault. Other unlisted files may be the user's data."""
@@ -113,7 +93,7 @@ class Exchange:
         if names := [each.name for each in present if not each.conda_package]:
             self.remove(names, returning=names)
             for name in names:
-                self._lose(name, self._parted[name].edits)
+                self._losses.lose(name, self._parted[name].edits)
 
     def vet_conda(self, changes: Iterable[Change]) -> Iterator[Change]:
         """conda heeds neither the project's files nor patches, so its choice is judged after."""
@@ -124,16 +104,8 @@ class Exchange:
                 if limit.name == change.name and not limit.admits(version):
                     raise Unfit(f"{limit}, and conda chose {version}")
             if old := packages.get(change.name):
-                self._settle_conda_edits(old, change)
-            yield self._with_edits(change)
-
-    def _settle_conda_edits(self, old: CondaPackage, change: Change) -> None:
-        # Once pip has replaced it, its record says nothing about the files.
-        found = self._ledger.edits_of(old) if old.metadata_present else []
-        record = f"conda-meta/{old.name}-{(change.new or '').replace('=', '-')}.json"
-        arrived = records.listed_by_conda(self._root, record) if found else {}
-        blamed = self._suspects(old, found) if change.kind == "reinstall" else []
-        self._settle(old.name, found, blamed, arrived, old.distributions)
+                self._losses.settle_conda_edits(old, change)
+            yield self._losses.with_edits(change)
 
     def install(self, actions: Sequence[Install]) -> None:
         if not actions:
@@ -186,7 +158,10 @@ class Exchange:
         self.bench.supply.require_understood()
         self._sourced = {action.name}  # the builder sees to that
         builder, name = Builder(self.bench, action, self.snapshot), action.name
-        old, prefix = self._parting(self._present[name]), self.bench.runner.folder("unpacked")
+        old, prefix = (
+            self._losses.parting(self._present[name]),
+            self.bench.runner.folder("unpacked"),
+        )
         if not old.irreplaceable and any(each.path.endswith(".py") for each in old.edits):
             patch = edits.describe(old.edits)
             raise Unfit(f"{old.distribution} {patch}, which a new build would lose")
@@ -239,7 +214,7 @@ class Exchange:
         same_index = installer.settings == self.bench.settings
         index = self.bench.index if same_index else Index(installer.settings)
         sizes = download_sizes(index, chosen.values(), self._python)
-        parting = {n: self._parting(self._present[n]) for n in chosen if n in self._present}
+        parting = {n: self._losses.parting(self._present[n]) for n in chosen if n in self._present}
         parting |= {name: self._parted[name] for name in chosen if name in self._parted}
         sources = installer.settings.sources
         direct = {n for n, each in chosen.items() if each.url or (n in sources and sources[n].url)}
@@ -254,7 +229,7 @@ class Exchange:
         prefix = self.bench.runner.folder("unpacked")
         try:
             only_wheels = (binary | doubtful) & chosen.keys() - direct
-            fresh = self.cure.fresh or any(map(self._has_spoiled_cache, parting.values()))
+            fresh = self.cure.fresh or any(map(self._losses.has_spoiled_cache, parting.values()))
             manager = installer.unpack(wanted, prefix, only_wheels, fresh)
             self._admit(prefix, chosen.keys(), parting, unlisted, manager, sizes)
         finally:
@@ -264,7 +239,7 @@ class Exchange:
         self,
         prefix: str,
         chosen: Collection[str],
-        parting: dict[str, _Parting],
+        parting: dict[str, Parting],
         unlisted: set[str],
         manager: str,
         sizes: dict[str, int | None],
@@ -279,75 +254,11 @@ class Exchange:
         self._parted |= parting
         self.remove({*chosen, *self._orphans(arrivals)}, returning=chosen)
         site.move_in(unpacked, self._root, self._site())
-        self._settle_edits(arrivals, parting)
-
-    def _settle_edits(self, arrivals: list[Distribution], parting: dict[str, _Parting]) -> None:
-        for new in arrivals:
-            old = parting.get(new.name)
-            own = list(old.edits) if old else []
-            metadata = f"{self._site()}/{os.path.basename(new.metadata_path)}"
-            arrived = records.listed_by_wheel(self._root, metadata)
-            is_same_release = old is not None and old.distribution.version == new.version
-            blamed = self._suspects(old.distribution, own) if old and is_same_release else []
-            self._settle(new.name, own, blamed, arrived)
-            # It may also ship a file of a package that stays.
-            theirs = self._ledger.edits_among(self._overwritten(arrived))
-            kept, lost = edits.carry_over(self.bench.clone, theirs, arrived)
-            self._kept[new.name] += edits.names(kept)
-            for edit in lost:
-                why = f"{edits.describe([edit])}"
-                if edits.is_by_hand(edit):
-                    self._require_fault(edit.owner, why)
-                self._note_loss(new.name, f"shares a file with {edit.owner}, which {why}")
-
-    def _overwritten(self, arrived: Collection[str]) -> list[str]:
-        """The files of an arrival that were there before, less the edits that are seen to."""
-        settled = {edit.path for each in self._parted.values() for edit in each.edits}
-        return [p for p in arrived if p not in settled and self.bench.clone.sealed(p)[1]]
-
-    def _settle(
-        self,
-        name: str,
-        found: list[Edit],
-        blamed: list[Edit],
-        arrived: dict[str, records.Listed],
-        also_called: Collection[str] = (),
-    ) -> None:
-        """Keep a package's edits in its new files, except those that the cure is aimed at."""
-        innocent = [each for each in found if each not in blamed]
-        kept, _ = edits.carry_over(self.bench.clone, innocent, arrived)
-        self._kept[name] = edits.names(kept)
-        self._lose(name, [each for each in found if each not in kept], also_called)
-
-    def _lose(self, name: str, lost: Sequence[Edit], also_called: Collection[str] = ()) -> None:
-        if why := edits.describe(lost):
-            if any(map(edits.is_by_hand, lost)):
-                blamed = self.cure.at_fault.intersection(also_called)
-                self._require_fault(min(blamed, default=name), why)
-            self._note_loss(name, why)
-
-    def _note_loss(self, name: str, why: str) -> None:
-        if why not in self._losses.setdefault(name, []):
-            self._losses[name].append(why)
-
-    def _suspects(self, package: Distribution | CondaPackage, found: Sequence[Edit]) -> list[Edit]:
-        names = {package.name, *getattr(package, "distributions", ())}
-        if not names & self.cure.at_fault:
-            return []
-        # Of a conda package, the damage to its Python project is recorded with that.
-        damages = [each.damage for each in self.snapshot.distributions if each.name in names]
-        return edits.suspects(
-            found, [package.damage, *damages], self.cure, self.snapshot, self._root
-        )
-
-    def _has_spoiled_cache(self, old: _Parting) -> bool:
-        """A file that was written to in place is changed in the cache that it is linked to."""
-        blamed = self._suspects(old.distribution, old.edits)
-        return any(os.stat(each.source).st_nlink > 1 for each in blamed)
+        self._losses.settle_edits(arrivals, parting, self._site())
 
     def _change(
         self,
-        old: _Parting | None,
+        old: Parting | None,
         new: Distribution,
         unlisted: bool,
         manager: str,
@@ -359,7 +270,7 @@ class Exchange:
         was, why = old.distribution, old.irreplaceable
         if unlisted and not was.unreadable:
             why = why or "is a version that the index does not have"
-            self._require_fault(was.name, why)
+            self._losses.require_fault(was.name, why)
         if was.origin and was.origin == new.origin:
             # Its folder or file may have changed since, and the old code then exists nowhere else.
             why = why if provenance.module_hashes(new) != old.hashes else None
@@ -372,7 +283,7 @@ class Exchange:
         return Change.of(new.name, versions, new.version, manager, size, why)
 
     def _require_same_project(
-        self, old: _Parting, new: Distribution, why: str | None, unlisted: bool
+        self, old: Parting, new: Distribution, why: str | None, unlisted: bool
     ) -> None:
         was = old.distribution
         if provenance.is_namesake(was, old.hashes, new):
@@ -391,29 +302,6 @@ class Exchange:
         replaced = [each.distribution for each in self._parted.values()]
         new = {each.name: each for each in arrivals}
         return left_behind(replaced, self._present | new, self.snapshot) - new.keys()
-
-    def _parting(self, distribution: Distribution) -> _Parting:
-        if why := provenance.foreign_origin(distribution):
-            self._require_fault(distribution.name, why)
-        copies = [
-            each
-            for each in self.snapshot.distributions
-            if each.name == distribution.name and not each.conda_package
-        ]
-        # Next to a copy that has no record, any file may be that one's.
-        is_known = all(each.has_record for each in copies if each.location == distribution.location)
-        found = [edit for each in copies if is_known for edit in self._ledger.edits_of(each)]
-        identity = provenance.identity(distribution.metadata_path)
-        return _Parting(
-            distribution, identity, provenance.module_hashes(distribution), why, tuple(found)
-        )
-
-    def _require_fault(self, name: str, why: str) -> None:
-        # A guess at another version is no reason to give up someone's patch.
-        spared = self.cure.guess and why.startswith(provenance.PATCHED)
-        if spared or name not in self.cure.at_fault:
-            old = installed(self.snapshot).get(name, name)
-            raise Unfit(f"it would replace {old}, which {why} and is not at fault")
 
     def _agree(self, size: int, wanted: list[str]) -> None:
         settings, what = self.bench.settings, listing(wanted, 2)

@@ -7,8 +7,8 @@ from envdoctor.errors import DoctorError
 from envdoctor.model.setup import Choice, Compilation
 from envdoctor.model.torch_abi import TorchAbi
 from envdoctor.setup import torch_builds
+from envdoctor.setup.requirement_lines import RequirementLines
 from envdoctor.setup.site import Site
-from envdoctor.setup.sources import RequirementLines
 from envdoctor.setup.stack import Stack
 from envdoctor.text import listing
 

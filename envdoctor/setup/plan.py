@@ -42,9 +42,10 @@ from envdoctor.setup.pythons import (
 )
 from envdoctor.setup.recipe import Solution, assemble
 from envdoctor.setup.refusal import NoBuild
+from envdoctor.setup.requirement_lines import RequirementLines
 from envdoctor.setup.resolver import Resolved, Resolver
 from envdoctor.setup.site import Release, Site, find_conda, find_pythons
-from envdoctor.setup.sources import RequirementLines, files_to_name, settings_for
+from envdoctor.setup.sources import files_to_name, settings_for
 from envdoctor.setup.stack import NoFit, Stack
 from envdoctor.setup.torch_index import TorchIndex
 from envdoctor.text import listing

@@ -26,8 +26,8 @@ from envdoctor.setup.conda import Solved
 from envdoctor.setup.order import Order, known, project_of
 from envdoctor.setup.other_gpus import OVERRIDE
 from envdoctor.setup.pythons import Candidate
+from envdoctor.setup.requirement_lines import RequirementLines
 from envdoctor.setup.site import Site
-from envdoctor.setup.sources import RequirementLines
 from envdoctor.setup.stack import Stack
 from envdoctor.smoke.frameworks import FRAMEWORKS
 
