@@ -1,5 +1,6 @@
 """From an order to a recipe: the device, the Python, the manager and every pin."""
 
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -90,6 +91,8 @@ class _Planner:
         self.progress = progress
         self.declared = declared = read_order(order, environ, cwd)
         self.releases = allowed_releases(site, order.python_version, declared.python)
+        usual = [release for release in self.releases if dotted(release) == declared.usual_python]
+        self.releases = usual or self.releases
         self.sources = self._settle_sources()
         self.shopping = as_wheels(declared)
         self.releases = able_to_install(self.releases, declared, site)
@@ -157,12 +160,14 @@ class _Planner:
         attempts += [(python, dates[-1], True) for python in buildable[:1]]
         attempts.sort(key=lambda attempt: (attempt[2], attempt[0].release < (3,)))
         failures: list[tuple[Release, Unresolvable]] = []
-        for python, as_of, from_source in attempts:
+        # Another Python, or a build, is tried before a version of the lock is given up.
+        strictness = (True, False) if self.declared.locked else (False,)
+        for as_locked, (python, as_of, from_source) in itertools.product(strictness, attempts):
             if python.release < (3,) and failures and day > _END_OF_PYTHON_2:
                 continue  # its pip would not even notice the conflict
             self.progress(f"Resolving for Python {dotted(python.release)}")
             try:
-                solution = self._attempt(device, python, offers, as_of, from_source)
+                solution = self._attempt(device, python, offers, as_of, from_source, as_locked)
             except Unresolvable as error:
                 failures.append((python.release, error))
                 if isinstance(error, conda.NotInChannels):
@@ -199,6 +204,7 @@ class _Planner:
         offers: Sequence[Offer],
         as_of: date | None,
         from_source: bool,
+        as_locked: bool,
     ) -> Solution:
         manager = self._manager(python.release)
         shopping = self.shopping
@@ -216,6 +222,7 @@ class _Planner:
             as_of=as_of,
             compiled=[offer.name for offer in offers if offer.is_compiled],
             from_source=from_source,
+            locked=[f"{n}=={v}" for n, v in self.declared.locked_versions.items() if as_locked],
         )
         chosen = self._wheels(device, resolver, shopping.wheels, torch)
         toolkit = devices.toolkit_specs(chosen.builds)

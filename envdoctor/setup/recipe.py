@@ -18,6 +18,7 @@ from envdoctor.knowledge.gpu import driver_floor
 from envdoctor.model.gpu import dotted
 from envdoctor.model.packages import canonical
 from envdoctor.model.paths import basename
+from envdoctor.model.requirements import satisfies
 from envdoctor.model.setup import Choice, Device, Manager, Recipe
 from envdoctor.model.smoke import DRIVER
 from envdoctor.setup.catalogue import framework_of
@@ -30,6 +31,7 @@ from envdoctor.setup.requirement_lines import RequirementLines
 from envdoctor.setup.site import Site
 from envdoctor.setup.stack import Stack
 from envdoctor.smoke.frameworks import FRAMEWORKS
+from envdoctor.text import listing
 
 _UNPACKED = 4  # bytes on disk for each byte downloaded, with bytecode
 _UNPACKED_CUDA = 2  # GPU code is compressed already
@@ -217,6 +219,15 @@ def _version_choices(
             is_locked = pins[name].version in declared.locked.get(name, ())
             reason = "as the lock says" if is_locked else "the newest that fits all of these"
             choices.append(Choice(name, pins[name].version, reason))
+    locked = declared.locked_versions
+    if moved := [
+        n
+        for n, pin in pins.items()
+        if not satisfies(pin.version, f"=={locked.get(n, pin.version)}")
+    ]:
+        choices.append(
+            Choice(listing(moved), "not as locked", "the lock's versions do not fit here")
+        )
     return choices
 
 

@@ -49,6 +49,7 @@ class Resolver:
     compiled: Collection[str] = ()  # projects that are known to be compiled
     constraints: Sequence[str] = ()
     from_source: bool = False  # compiled projects may be built
+    locked: Sequence[str] = ()  # pins that must hold; without them a lock is only preferred
     left_out: Sequence[str] = ()  # projects that the script builds afterwards
 
     def resolve(
@@ -98,7 +99,7 @@ class Resolver:
         declared, settings = self.declared, self.index.settings
         settings = replace(settings, find_links=(*settings.find_links, *links))
         settings = replace(settings, formats=settings.formats.preferring_wheels(binary))
-        constraints = [*map(str, declared.constraints), *self.constraints, *limits]
+        constraints = [*map(str, declared.constraints), *self.constraints, *self.locked, *limits]
         if self.release < OLDEST_PYTHON:
             return self._without_uv([*requirements, *declared.unnamed], constraints)
         lines = [*requirements, *map(_as_url, declared.unnamed)]

@@ -70,6 +70,7 @@ class Declared:
     version: str = ""  # only of a published source archive
     is_packaged: bool = False
     python: str = ""  # a specifier
+    usual_python: str = ""  # X.Y, from .python-version
     requirements: list[Requirement] = field(default_factory=list)
     extras: dict[str, list[Requirement]] = field(default_factory=dict)
     groups: dict[str, list[Requirement]] = field(default_factory=dict)

@@ -97,7 +97,7 @@ def _recorded_projects(prefix: str) -> Iterator[str]:
 def _search_path(folder: str, environ: Mapping[str, str]) -> Iterator[str]:
     """Up to the root of the repository, and never up into a folder that many projects share."""
     for each in parents(folder):
-        if each != folder and _is_shared(each, environ):
+        if each != folder and is_shared(each, environ):
             return
         yield each
         # A submodule's .git is a file, and its environment is that of the repository around it.
@@ -109,7 +109,7 @@ def _is_worktree(folder: str) -> bool:
     return "/worktrees/" in read_text(os.path.join(folder, ".git"), 4096)
 
 
-def _is_shared(folder: str, environ: Mapping[str, str]) -> bool:
+def is_shared(folder: str, environ: Mapping[str, str]) -> bool:
     """The home folder, the root of the file system, or one like /tmp."""
     home = home_folder(environ)
     if folder == os.path.dirname(folder):
@@ -123,7 +123,7 @@ def _is_shared(folder: str, environ: Mapping[str, str]) -> bool:
 
 
 def _is_project(folder: str, environ: Mapping[str, str]) -> bool:
-    return is_project(folder) and not _is_shared(folder, environ)
+    return is_project(folder) and not is_shared(folder, environ)
 
 
 def _fitting(

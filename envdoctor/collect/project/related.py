@@ -13,7 +13,7 @@ from envdoctor.collect.pip_config import read_pip_config
 from envdoctor.collect.project import uv
 from envdoctor.collect.project.conda_specs import split_conda
 from envdoctor.collect.project.declared import Declared
-from envdoctor.collect.project.environments import project_of
+from envdoctor.collect.project.environments import is_shared, project_of
 from envdoctor.collect.project.places import parents, truth
 from envdoctor.collect.project.reader import has_project_files, read_folder
 from envdoctor.collect.project.requirements_file import Fetch
@@ -69,6 +69,8 @@ def related_project(
     ):
         found.likely = here
         found.likely_limits_hold = locate(None, environ, patient.cwd).prefix == patient.prefix
+    elif os.path.basename(patient.prefix) == ".venv" and not is_shared(found.folder, environ):
+        found.declared.scripts = read_folder(found.folder, environ).scripts
     others = sorted(checkouts - {os.path.realpath(found.folder)})
     found.checkouts = [read_folder(each, environ) for each in others]
     return found

@@ -2,11 +2,13 @@
 
 import glob
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from envdoctor.base.urls import as_url, located
+from envdoctor.collect.files import read_text
 from envdoctor.collect.project.declared import Declared
 from envdoctor.collect.project.formats import (
     direct_url,
@@ -35,6 +37,8 @@ def read_project(declared: Declared, tool: dict[str, Any], path: str) -> None:
     if not (tool or root != folder or any(map(os.path.isfile, signs))):
         return
     declared.manager, declared.manager_folder = "uv", root
+    if found := re.match(r"\D*(\d+\.\d+)", read_text(os.path.join(root, ".python-version"), 256)):
+        declared.usual_python = found[1]
     own, shared = (tool, path), _tool_table(root)
     members = {canonical(project_name(each)): each for each in _members(shared[0], root)}
     _read_sources(declared, own, shared, members)
