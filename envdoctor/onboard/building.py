@@ -162,14 +162,17 @@ def index_trouble(environ: Mapping[str, str], cwd: str) -> str | None:
 
     try:
         settings = read_settings("pip", environ, cwd)
-        index = Index(settings, timeout=20)
-        with contextlib.suppress(DoctorError):
-            index.project("pip")
     except DoctorError as error:
         return str(error)
-    sources = settings.index_urls
-    is_down = bool(sources) and all(url in index.trouble for url in sources)
-    return index.trouble[sources[0]] if is_down else None
+    troubles = []
+    for url in settings.index_urls:
+        alone = replace(settings, index_url=url, extra_index_urls=(), find_links=())
+        try:
+            Index(alone, timeout=20).project("pip")
+            return None
+        except DoctorError as error:
+            troubles.append(str(error))
+    return troubles[-1] if troubles else None
 
 
 def activated(patient: Patient) -> Patient:

@@ -121,9 +121,10 @@ class _Planner:
     def writer(self, solution: Solution) -> RequirementLines:
         index, python = self._sources(solution.manager).index, self._python(solution)
         installer: Installer = "uv" if solution.manager == "uv" else "pip"
-        files = files_to_name(
-            solution.pins, self._with_links(solution), installer, self.declared, python
-        )
+        # The script has the pages of PyTorch's own index, each of which is one project's.
+        linked = {link.rstrip("/").rpartition("/")[2] for link in solution.stack.links}
+        pins = [pin for pin in solution.pins if pin.name not in linked]
+        files = files_to_name(pins, index, installer, self.declared, python)
         return RequirementLines(self.declared, index, installer, files)
 
     def _python(self, solution: Solution) -> Interpreter:

@@ -76,4 +76,7 @@ def test_the_source_on_the_index_is_built_only_if_it_is_the_same_project(clinic,
 def test_a_wheel_for_this_torch_comes_before_a_build(clinic, source):
     for label in ("torch2.6", "torch2.7", "torch2.8"):
         clinic.publish("fast", f"1.0+{label}", {"fast/__init__.py": ""}, metadata="Summary: Mine\n")
+    [step] = clinic.fix("--quick", "--dry-run", status=1)["actions"]
+    assert [change["compiled"] for change in step["changes"]] == [True]  # it is from a folder
+    next(clinic.lab.site.glob("fast-*/direct_url.json")).unlink()  # as if from the index's source
     assert clinic.changes("--quick") == ["replace fast 1.0+torch2.7"]

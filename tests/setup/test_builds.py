@@ -7,7 +7,7 @@ from setup import published
 from setup.machines import CARDS, WINDOWS, target
 
 from envdoctor.installers.client import Index
-from envdoctor.installers.settings import read_settings
+from envdoctor.installers.machine import read_settings
 from envdoctor.knowledge import table
 from envdoctor.knowledge.gpu import code_fit
 from envdoctor.model.gpu import numbers
