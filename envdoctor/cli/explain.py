@@ -52,7 +52,9 @@ def explain(
 
         with live_progress() as progress:
             found = examine(patient, quick=quick, timeout=timeout, progress=progress)
-        snapshot = with_sources(found.snapshot, patient)
+        snapshot = (
+            found.snapshot if found.snapshot.sources else with_sources(found.snapshot, patient)
+        )
         explanation = settle(explanation, transcript, snapshot, found.verdict)
         explanation = aimed_at(explanation, patient)
     else:

@@ -75,7 +75,6 @@ def resolve(
     prefer: Iterable[str] = (),
     excluded: Iterable[str] = (),
     as_of: date | None = None,
-    arguments: Sequence[str] = (),
     timeout: float = TIME_LIMIT,
 ) -> dict[str, Pin]:
     """Every distribution that `requirements` need, by canonical name.
@@ -89,7 +88,7 @@ def resolve(
     if () < release < OLDEST_PYTHON:
         raise ResolverUnfit(f"uv cannot resolve for Python {python_version}")
     command = [uv_program(), "pip", "compile", "--no-header", "--no-progress", "--color=never"]
-    command += [*settings.uv_arguments(), f"--python={python or sys.executable}", *arguments]
+    command += [*settings.uv_arguments(), f"--python={python or sys.executable}"]
     options = {"python-version": python_version, "python-platform": platform}
     options["exclude-newer"] = cutoff(settings, as_of)
     command += [f"--{name}={value}" for name, value in options.items() if value]

@@ -50,8 +50,7 @@ class Limit:
 
 
 def limits_of(project: RelatedProject, snapshot: Snapshot) -> list[Limit]:
-    likely = project.likely if project.likely_limits_hold else None
-    return _declared_limits(likely or project.declared, snapshot)
+    return _declared_limits(project.binding, snapshot)
 
 
 def notes_on(

@@ -36,8 +36,7 @@ class Supply:
         self.index = Index(self.settings)
 
     def require_understood(self) -> None:
-        likely = self.project.likely if self.project.likely_limits_hold else None
-        _require_understood(likely or self.project.declared)
+        _require_understood(self.project.binding)
 
     @property
     def is_in_doubt(self) -> bool:

@@ -14,6 +14,7 @@ from envdoctor.installers.releases import parse_filename
 from envdoctor.model.gpu import dotted, numbers
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.paths import basename
+from envdoctor.model.requirements import holds
 from envdoctor.model.tags import supported_tags
 from envdoctor.setup.offers import SETTLING, Offer
 from envdoctor.setup.order import known
@@ -31,10 +32,7 @@ class Candidate:
 
 
 def applies(requirement: Requirement, python: Interpreter) -> bool:
-    try:
-        return not requirement.marker or requirement.marker.evaluate(python.markers)
-    except (ValueError, KeyError):
-        return True
+    return holds(requirement.marker, python.markers)
 
 
 def allowed_releases(site: Site, asked: str | None, specifier: str) -> list[Release]:

@@ -39,6 +39,11 @@ class RelatedProject:
     checkouts: list[Declared] = field(default_factory=list)  # other projects that are installed
 
     @property
+    def binding(self) -> Declared:
+        """The files whose limits hold."""
+        return self.likely if self.likely and self.likely_limits_hold else self.declared
+
+    @property
     def others(self) -> list[Declared]:
         """Those whose word holds only for the packages that they alone name."""
         return [*self.declared.side_files, *self.declared.scripts, *self.checkouts]
