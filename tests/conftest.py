@@ -1,7 +1,9 @@
 import pytest
 from hypothesis import HealthCheck, settings
+from support import warm_start
 from support.patients import Lab
 from support.reported_ids import ReportedIds
+from support.strict_skips import StrictSkips
 
 # The same examples on every run, and no verdict that depends on the machine's speed.
 settings.register_profile(
@@ -15,17 +17,43 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--heavy", action="store_true", help="also run the long tests")
+    for flag, meaning in {
+        "--slow": "also run the slow tests, as CI does",
+        "--heavy": "also run the slow tests and the heavy ones",
+        "--cold": "start each command afresh, and not as a fork of one that has its imports",
+        "--strict-skips": "fail a test that is skipped for a reason that CI does not allow",
+    }.items():
+        parser.addoption(flag, action="store_true", help=meaning)
+    parser.addoption("--reported-ids", metavar="FILE", help="add the finding ids that tests meet")
 
 
 def pytest_configure(config):
-    config.pluginmanager.register(ReportedIds(), "reported-ids")
+    if config.getoption("--cold"):
+        warm_start.enabled = False
+    if config.getoption("--strict-skips"):
+        config.pluginmanager.register(StrictSkips())
+    if path := config.getoption("--reported-ids"):
+        config.pluginmanager.register(ReportedIds(path))
 
 
 def pytest_collection_modifyitems(config, items):
+    left_out = _tiers_left_out(config)
+    kept, others = [], []
     for item in items:
-        if item.get_closest_marker("heavy") and not config.getoption("--heavy"):
-            item.add_marker(pytest.mark.skip(reason="takes long: pass --heavy"))
+        (others if any(map(item.get_closest_marker, left_out)) else kept).append(item)
+        if config.getoption("cov_source", None) and not item.get_closest_marker("core"):
+            item.add_marker(pytest.mark.no_cover)  # the core must be covered by its own tests
+    items[:] = kept
+    config.hook.pytest_deselected(items=others)
+
+
+def _tiers_left_out(config):
+    """Whoever names a file or a folder gets its slow tests too."""
+    if config.getoption("--heavy"):
+        return []
+    if config.getoption("--slow") or config.getoption("file_or_dir"):
+        return ["heavy"]
+    return ["slow", "heavy"]
 
 
 @pytest.fixture

@@ -1,12 +1,9 @@
-"""Every finding comes from the registry, is documented, can be chosen, and is tested."""
+"""Every finding comes from the registry, is documented, and can be chosen."""
 
 import ast
 import os
 import re
 import runpy
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 from typing import get_args
 
@@ -71,48 +68,3 @@ def test_options_and_a_policy_accept_every_id(tmp_path):
     policy = tmp_path / "policy.toml"
     policy.write_text("[ignore]\n" + "".join(f'"{name}" = "known"\n' for name in IDS))
     assert set(load_policy(str(policy)).ignore) == set(IDS)
-
-
-SMALL_SUITE = """
-import json, subprocess, sys
-import pytest
-from support.snapshots import failed, ids, snapshot
-from envdoctor.model.finding import Finding, Severity, Verdict
-
-def test_judged():
-    assert ids(snapshot(a="1", trials=[failed("a", "ValueError: no")])) == ["symptom.error"]
-
-def test_printed():
-    text = json.dumps({"findings": [{"id": "gpu.xid", "severity": "info"}]}, indent=2)
-    subprocess.run([sys.executable, "-c", f"print({text!r})"], capture_output=True)
-
-def test_written_by_hand():
-    Verdict((Finding("abi.numpy", Severity.ERROR, (), ""),))
-
-@pytest.mark.heavy
-def test_left_out_of_ci():
-    hangs = failed("a", "ValueError: no", outcome="hang")
-    assert ids(snapshot(a="1", trials=[hangs])) == ["symptom.hang"]
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("gcc"), reason="needs Linux's gcc")
-@pytest.mark.parametrize(
-    ("words", "is_whole"),
-    [([], True), (["-n", "2"], True), (["-k", "judged"], False), (["tests/test_small.py"], False)],
-)
-def test_a_whole_run_fails_for_the_ids_that_no_test_produced(tmp_path, words, is_whole):
-    (tmp_path / "tests").mkdir()
-    (tmp_path / "tests/test_small.py").write_text(SMALL_SUITE)
-    shutil.copy(ROOT / "tests/conftest.py", tmp_path / "tests")
-    (tmp_path / "pytest.ini").write_text("[pytest]\ntestpaths = tests\nmarkers = heavy\n")
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "--heavy", *words],
-        cwd=tmp_path,
-        env=os.environ | {"PYTHONPATH": str(ROOT / "tests")},
-        capture_output=True,
-        text=True,
-    )
-    missing = set(IDS) - {"symptom.error", "gpu.xid"} if is_whole else set()
-    assert set(done.stdout.split()) & set(IDS) == missing
-    assert done.returncode == (1 if is_whole else 0), done.stdout

@@ -11,11 +11,13 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from support import warm_start
 from uv import find_uv_bin
 
 from envdoctor.collect.children import NO_METADATA
 
 DOCTOR = str(Path(sys.executable).with_name("envdoctor"))
+TIMEOUT = 600
 UV_CACHE = os.environ.get("UV_CACHE_DIR", str(Path.home() / ".cache/uv"))
 
 
@@ -137,12 +139,16 @@ class Lab:
             cwd=self.work,
             capture_output=True,
             text=True,
-            timeout=600,
+            timeout=TIMEOUT,
             **options,
         )
 
     def doctor(self, *words, **options):
-        done = self.run(DOCTOR, *words, **options)
+        words, environ = [str(word) for word in words], self.environ()
+        if not options and warm_start.suits(words, environ):
+            done = warm_start.run([DOCTOR, *words], environ, self.work, TIMEOUT)
+        else:
+            done = self.run(DOCTOR, *words, **options)
         assert "Traceback (most recent call last)" not in done.stderr, done.stderr
         return done
 
