@@ -59,6 +59,12 @@ def collect_shell(patient: Patient) -> Shell:
     environ = patient.environ
     found = {name: next(on_path(name, environ), None) for name in _COMMANDS}
     folders = (os.path.join(patient.cwd, name) for name in list_folder(patient.cwd)[:2000])
+    examined = os.path.realpath(patient.prefix)  # a .venv may be a link to it, as on a cluster
+    venvs = (
+        patient.prefix if os.path.realpath(folder) == examined else folder
+        for folder in folders
+        if folder != sys.prefix and is_venv(folder)
+    )
     return Shell(
         cwd=patient.cwd,
         home=home_folder(environ),
@@ -69,7 +75,9 @@ def collect_shell(patient: Patient) -> Shell:
             if _RELEVANT_VARIABLE.match(name)
         },
         commands={name: _command(path) for name, path in found.items() if path},
-        local_environments=tuple(f for f in folders if f != sys.prefix and is_venv(f)),
+        local_environments=tuple(
+            patient.prefix if os.path.realpath(f) == examined else f for f in venvs
+        ),
         conda=find_conda(environ, patient.prefix) if is_conda(patient.prefix) else None,
     )
 
