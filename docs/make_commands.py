@@ -1,5 +1,7 @@
 """Writes commands.md from the command line itself: `python docs/make_commands.py`."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,30 +14,50 @@ from envdoctor.cli.overview import COMMANDS
 HEAD = """\
 # Commands and options
 
-`envdoctor COMMAND --help` prints the same, with examples. This page is written by
-`docs/make_commands.py`. Exit statuses are in [formats](formats.md), and variables in
-[installing envdoctor](installation.md#variables).
+`envdoctor COMMAND --help` prints the same, with examples. `docs/make_commands.py` writes this page.
+See also the [exit statuses](formats.md#exit-status) and the [variables](installation.md#variables).
 """
+Row = tuple[str, str]
 
 
 def page() -> str:
     root: Any = get_command(build_app([]))
-    parts = (part for name in COMMANDS for part in sections(name, root.commands[name]))
-    return "\n".join([HEAD, *parts])
+    commands = [each for name in COMMANDS for each in leaves(name, root.commands[name])]
+    uses = Counter(row for _, command in commands for row in rows(command))
+    shared: dict[str, Row] = {}  # one meaning for each option: the commonest
+    for row, count in uses.most_common():
+        if count > 1:
+            shared.setdefault(name_of(row), row)
+    parts = [HEAD]
+    for name, command in commands:
+        own = [row for row in rows(command) if row not in shared.values()]
+        others = [f"`{name_of(row)}`" for row in rows(command) if row not in own]
+        summary = cell(command.help.partition("\n\n")[0])
+        parts += [f"## {name}\n\n{summary}\n", *([table(own)] if own else [])]
+        if others:
+            parts.append(f"[Shared](#shared-options): {', '.join(others)}.\n")
+    return "\n".join([*parts, "## Shared options\n", table(sorted(shared.values()))])
 
 
-def sections(name: str, command: Any) -> Iterator[str]:
+def leaves(name: str, command: Any) -> Iterator[tuple[str, Any]]:
     if inner := getattr(command, "commands", None):
         for word, each in inner.items():
-            yield from sections(f"{name} {word}", each)
-        return
-    rows = "".join(
-        f"| `{cell(spelling(each))}` | {cell(each.help or '')} |\n"
-        for each in command.params
-        if not each.hidden
-    )
-    summary = cell(command.help.partition("\n\n")[0])
-    yield f"## {name}\n\n{summary}\n\n| option | effect |\n|---|---|\n{rows}"
+            yield from leaves(f"{name} {word}", each)
+    else:
+        yield name, command
+
+
+def rows(command: Any) -> list[Row]:
+    return [(spelling(each), each.help or "") for each in command.params if not each.hidden]
+
+
+def name_of(row: Row) -> str:
+    return re.split("[, ]", row[0])[0]
+
+
+def table(options: list[Row]) -> str:
+    lines = "".join(f"| `{cell(option)}` | {cell(effect)} |\n" for option, effect in options)
+    return f"| option | effect |\n|---|---|\n{lines}"
 
 
 def spelling(parameter: Any) -> str:

@@ -1,8 +1,10 @@
-"""Writes findings.md from the ids that the checks declare: `python docs/make_findings.py`."""
+"""Writes findings.md from the checks' ids and findings.toml: `python docs/make_findings.py`."""
 
 from collections.abc import Iterable
 from itertools import groupby
 from pathlib import Path
+
+import tomli
 
 from envdoctor.checks.engine.registry import all_kinds
 from envdoctor.checks.engine.suspects import Kind
@@ -10,28 +12,29 @@ from envdoctor.checks.engine.suspects import Kind
 HEAD = """\
 # Findings
 
-Every id, under the command that reports it. Ids are stable: use them with `--only` and `--ignore`
-and in a lab's policy, whole or by area. This page is written by `docs/make_findings.py`.
+Ids are stable: use them, whole or by area, with `--only` and `--ignore` and in a lab's policy. The
+cure below is the usual one, and a report prints the one for your case. This page is written by
+`docs/make_findings.py`.
 
-| severity | meaning |
-|---|---|
-| `error` | Something that you would do fails or computes wrongly. The exit status is 1. |
-| `warning` | A risk, or slowness. The exit status is 0, unless `--strict`. |
-| `info` | A note, shown with `--verbose` and in JSON. |
-
-Most ids have no fixed severity. The same fault is an error where it breaks an import or a first
-use, and less where everything works. Under `--quick` it is an error where reading shows that the
-import must reach it.
+An **error** means that something you would do fails or computes wrongly. A **warning** is a risk or
+slowness. **info** is a note, shown with `--verbose`. Most faults are errors where they break an
+import or a [first use](check.md#what-runs), and less where everything works.
 """
 COMMANDS = {
-    "check": "`check`\n\nThe other commands pass these on. `tpu check` reports those of `tpu`.",
-    "fix": "`fix`",
-    "smoke": "`smoke`\n\n`onboard` and `fleet smoke` report these too.",
-    "tpu model": "`tpu model`",
-    "notebook": "`diagnose()`, in a notebook",
-    "onboard": "`onboard`\n\n`fleet` reports these too, for each host.",
-    "fleet": "`fleet`",
+    "check": "From `check`",
+    "fix": "From `fix`",
+    "smoke": "From `smoke`",
+    "tpu model": "From `tpu model`",
+    "notebook": "From `diagnose()` in a notebook",
+    "onboard": "From `onboard` and `fleet`",
+    "fleet": "From `fleet`",
 }
+
+
+def examples() -> dict[str, list[str]]:
+    """The example and the cure of each id."""
+    areas = tomli.loads(Path(__file__).with_name("findings.toml").read_text("utf-8"))
+    return {f"{area}.{what}": row for area, rows in areas.items() for what, row in rows.items()}
 
 
 def page() -> str:
@@ -48,8 +51,11 @@ def page() -> str:
 
 
 def table(kinds: Iterable[Kind]) -> str:
-    rows = "".join(f"| `{kind.id}` | {kind.meaning} |\n" for kind in kinds)
-    return f"| id | meaning |\n|---|---|\n{rows}"
+    known = examples()
+    rows = (" | ".join([f"`{kind.id}`", kind.meaning, *known[kind.id]]) for kind in kinds)
+    return "| id | meaning | example | cure |\n|---|---|---|---|\n" + "".join(
+        f"| {row} |\n" for row in rows
+    )
 
 
 if __name__ == "__main__":

@@ -36,7 +36,26 @@ class Strength(enum.IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Signature:
-    """docs/explain.md describes the fields."""
+    """One table of knowledge/signatures/*.toml. The tests run each `example`, also garbled.
+
+    causes    likeliest first; empty for a failure that gets only a hint
+    match     templates (see `templates`), or `@name` for those of another signature in the file.
+              Of signatures that share a template, the first whose conditions hold takes the match
+    words     in place of `match`, for a kind of message: see kinds.toml
+    details   templates that only supply facts
+    where     globs for each fact; the first that fits decides, `!` refuses, and `@name` is a
+              list in names.toml
+    near      phrases of which one must be in the text; of `unless`, none may be
+    says      like `advice` and `subjects`, wording with `{fact}` or `{fact|default}`. A `[[part]]`
+              is dropped when it lacks a fact. End an envdoctor command with `{python_option}`
+    actions   steps of model/actions.py that are known to cure. One that lacks a fact is dropped;
+              without any, the cause's `next` in causes.json leads on
+    run_says_more   for a hint that recommends `run`, which itself leaves it out
+
+    Facts are the slots, and what `matching` reads around them, such as `package` and `raised_in`.
+    `package` may be only a module's name, so a step that installs uses `project`, which comes from
+    the tables. For a module that they lack, `unlisted` is set instead.
+    """
 
     name: str
     topic: str  # the name of its file

@@ -1,7 +1,8 @@
 """The language that signatures are written in.
 
-A template is literal text with `{slot}`, `{this|that}`, `{...}` for a gap, and `{^}` and `{$}` for
-the ends of a line. Case, spacing and quotes are ignored, so wrapped and flattened text matches.
+A template is literal text with `{slot}`, `{this|that}`, `{...}` for a gap (`{....}` for a long
+one), `{_}` for a word, `{#}` for a number, and `{^}` and `{$}` for the ends of a line. Case,
+spacing and quotes are ignored, so wrapped and flattened text matches.
 
 Matching takes linear time by construction. The longest literal is found by plain search, the rest
 is tried only beside a limited number of those places, and no part can repeat without a bound.

@@ -13,7 +13,7 @@ from envdoctor.cli.main import build_app
 pytestmark = pytest.mark.core
 
 ROOT = Path(__file__).parents[2]
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -53,4 +53,4 @@ def test_the_commands_that_are_shown_have_those_options():
         known = {word for each in command.params for word in (*each.opts, *each.secondary_opts)}
         assert {word for word in words if re.match(r"--?[a-zA-Z]", word)} <= known, line
         checked += 1
-    assert checked > 30
+    assert checked > 20

@@ -57,7 +57,9 @@ def test_ids_are_well_formed_and_their_areas_are_known():
 
 @pytest.mark.core
 def test_the_page_is_current_and_has_every_id():
-    page = runpy.run_path(str(ROOT / "docs/make_findings.py"))["page"]()
+    maker = runpy.run_path(str(ROOT / "docs/make_findings.py"))
+    assert sorted(maker["examples"]()) == IDS, "docs/findings.toml needs a row for each id"
+    page = maker["page"]()
     assert (ROOT / "docs/findings.md").read_text() == page, "run: python docs/make_findings.py"
     assert sorted(re.findall(r"^\| `(\w+\.[\w-]+)`", page, re.M)) == IDS
 

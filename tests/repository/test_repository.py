@@ -71,8 +71,8 @@ def test_the_readme_command_finds_a_newer_python_in_a_sick_shell(lab, clone):
 
 
 def test_the_readme_links_every_page():
-    linked = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
-    assert linked == {page.name for page in (ROOT / "docs").glob("*.md")}
+    linked = re.findall(r"\((docs/[\w/-]+\.md)\)", (ROOT / "README.md").read_text())
+    assert {ROOT / path for path in linked} == set(ROOT.glob("docs/**/*.md"))
 
 
 def test_examining_needs_only_packaging(lab):

@@ -75,9 +75,7 @@ def collect_shell(patient: Patient) -> Shell:
             if _RELEVANT_VARIABLE.match(name)
         },
         commands={name: _command(path) for name, path in found.items() if path},
-        local_environments=tuple(
-            patient.prefix if os.path.realpath(f) == examined else f for f in venvs
-        ),
+        local_environments=tuple(venvs),
         conda=find_conda(environ, patient.prefix) if is_conda(patient.prefix) else None,
     )
 
