@@ -123,6 +123,8 @@ def test_ports_users_and_ipv6(read):
         ("a ansible_password=two words", "line 1: write a host and then"),
         ("a[1:999999999999]", "the limit"),
         ("a[1:200]b[1:200]", "the limit"),
+        ("Host a\n  HostName b", "give it as --ssh-config"),
+        ("10.0.0.1\ta a.lab", "as in /etc/hosts"),
         ("a[3:1]", "ends before it begins"),
         ("[a:children]\nb\n[b:children]\na", "among its own children"),
         ("[a:var]\nx=1", "not in :var"),

@@ -12,6 +12,8 @@ from envdoctor.lab.fleet.node_sets import EXAMPLE, expand, split_words
 _MOST_SLOTS = 1024  # a larger number after a colon is a port
 _WITH_SLOTS = re.compile(r"([^:@][^:]*):([0-9]{1,5})")
 _GRID_ENGINE = re.compile(r"\s*(\S+)\s+\d+\s+\S+@\S+\s+\S+\s*")  # host, slots, queue, processors
+_SSH_CONFIG = re.compile(r"(?i)\s*Host(?:Name)?\s+\S")
+_ETC_HOSTS = re.compile(r"\s*\d+(?:\.\d+){3}\s+[A-Za-z][\w.-]*(?:\s+[\w.-]+)*\s*$")
 
 _Entry = tuple[str, str, Login]  # where it is written, its name, and how it is reached
 
@@ -51,6 +53,12 @@ def _listed(line: str, where: str) -> Iterator[_Entry]:
     """`host`, `host:4`, `host 4` or `host slots=4`, where Open MPI also takes a user and a port."""
     if line.lstrip().startswith(";"):
         return
+    if _SSH_CONFIG.match(line):
+        raise DoctorError(f"{where}: this is for ssh; give it as --ssh-config, and use --hosts")
+    if _ETC_HOSTS.match(line):
+        raise DoctorError(
+            f"{where}: is this one host, as in /etc/hosts, or several? Write one host a line"
+        )
     if queued := _GRID_ENGINE.fullmatch(line):
         line = queued[1]
     line = re.sub(r" ?= ?", "=", " ".join(line.split()))
