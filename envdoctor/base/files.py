@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 
 from envdoctor.base.errors import DoctorError
-from envdoctor.base.text import decode
+from envdoctor.base.text import as_seen, decode
 
 TEXT_LIMIT = 32 << 20
 _READING = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
@@ -72,7 +72,7 @@ def read_named_file(path: str, what: str, limit: int, if_absent: str = "") -> st
     if len(content) > limit:
         size = f"{limit >> 20} MB" if limit >> 20 else f"{limit >> 10} KB"
         raise DoctorError(f"{path} is larger than {size}, the limit for a {what}")
-    return decode(content)
+    return as_seen(decode(content))
 
 
 def file_digest(path: str, algorithm: str = "sha256") -> bytes:

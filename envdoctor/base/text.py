@@ -15,6 +15,11 @@ def decode(data: bytes) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
+def as_seen(text: str) -> str:
+    """Without what comes unseen from a web page, or the marks of files that were joined."""
+    return text.replace("\xa0", " ").replace("\ufeff", "").replace("\u200b", "")
+
+
 def printable(text: str) -> str:
     """`text` without anything that a terminal would act on."""
     return _CONTROL.sub("?", TERMINAL_ESCAPE.sub("", text))

@@ -17,7 +17,6 @@ from envdoctor.base.text import shorten
 from envdoctor.base.urls import as_url, without_login
 from envdoctor.collect.packages.conda import channel_name
 from envdoctor.collect.project import conda_specs, lock_choice, locks
-from envdoctor.collect.project.conda_file import read_conda_file
 from envdoctor.collect.project.declared import Declared, Manager
 from envdoctor.collect.project.formats import LOCK_SIZE_LIMIT, as_text, parse_toml
 from envdoctor.collect.project.lock_choice import Choice, Markers
@@ -36,15 +35,15 @@ from envdoctor.rules.sources import sources_in_force
 
 _TAKES = "a snapshot, the output of `pip freeze` or `conda list --export`, or a lock file"
 _FORMATS = {  # by a line that only that format has; the first holds
-    "pipenv": r'\A\s*\{\s*"_meta"',
+    "pipenv": r'\A\s*\{(?=(?s:.*)"_meta"\s*:\s*\{)(?s:.*)"default"\s*:\s*\{',
     "snapshot": r"\A\s*(```\w*\s*)?\{",
-    "pylock": r"^lock-version *=",
     "pdm": r"^lock_version *=",
     "poetry": r"^content-hash *=",
+    "pylock": r"^lock-version *=",  # Poetry's has that too
     "uv": r"^\[\[package\]\]",
     "pixi": r"^environments:",
     "conda-lock": r"^package:",
-    "environment": r"^dependencies:",
+    "environment": r"^dependencies *:",
     "conda-list": printed_lists.CONDA_HEADING,
     "pip-list": printed_lists.PIP_HEADING,
 }
@@ -172,14 +171,8 @@ def _read_as(kind: str, state: StateFile, text: str, pip: RequirementsReader) ->
         state.locked = lambda markers: choices
     elif kind == "pylock":
         locks.read_pylock(declared, path)
-    elif kind == "environment":
-        read_conda_file(declared, path, pip)
-    elif kind == "conda-list":
-        printed_lists.read_conda_list(declared, path, text)
-    elif kind == "pip-list":
-        printed_lists.read_pip_list(declared, path, text)
     else:
-        pip.read(path)
+        printed_lists.read_printed(kind, declared, path, text, pip)
 
 
 def _listed(declared: Declared, markers: Markers) -> Iterator[Choice]:
@@ -195,6 +188,8 @@ def _listed(declared: Declared, markers: Markers) -> Iterator[Choice]:
     for place in (*declared.editable, *declared.unnamed):
         if name := declared.place_names.get(place):
             yield name, "", True
+        elif "://" in place and place in declared.unnamed:  # or its package would count as new
+            raise ValueError(f"write `NAME @` before {shorten(without_login(place), 80)}")
 
 
 def _not_exact(wanted: str) -> ValueError:

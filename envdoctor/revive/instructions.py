@@ -7,13 +7,16 @@ from collections.abc import Collection, Iterator
 from packaging.requirements import Requirement
 
 from envdoctor.base.files import list_folder, read_text
+from envdoctor.base.text import as_seen
 from envdoctor.knowledge.modules import projects_by_import_name
 from envdoctor.model.packages import canonical
 from envdoctor.model.requirements import parse_or_none
 from envdoctor.rules.project_names import known
 
 _FILE = re.compile(r"(?i)(readme|install)(\.(md|rst|txt))?|dockerfile")
-_PIP_INSTALL = re.compile(r"\bpip3? +install +([^#;&|`\n]*)")
+_PIP_INSTALL = re.compile(r"\bpip[\d.]*(?: +--[\w-]+){0,9} +install +([^#;&|`\n]*)")
+# A Dockerfile may have comments among the lines of one command.
+_CONTINUED = re.compile(r"\\ *\n(?: *#.*\n)*")
 _OTHER_SOURCE = re.compile(r"(^| )(-[if]|--[\w-]*(url|links))")
 # `gym (0.10.5)`, `[PyTorch](link) v1.4` or `torch==1.4`, and not `numpy 1.14 or later`.
 _VERSION = re.compile(
@@ -30,8 +33,7 @@ def read_instructions(folders: Collection[str]) -> str:
         for name in sorted(list_folder(folder))
         if _FILE.fullmatch(name)
     )
-    text = "\n".join(map(read_text, paths)).replace("\N{NO-BREAK SPACE}", " ")
-    return text.replace("\r\n", "\n").replace("\\\n", " ")
+    return _CONTINUED.sub(" ", as_seen("\n".join(map(read_text, paths))).replace("\t", " "))
 
 
 def installs_in(text: str) -> Iterator[Requirement]:

@@ -12,6 +12,7 @@ from envdoctor.base.immutable import immutable
 from envdoctor.base.versions import numbers
 from envdoctor.collect.code.notebook import Notebook, read_notebook
 from envdoctor.collect.code.reading import SIZE_LIMITS
+from envdoctor.collect.project.formats import pinned_python
 from envdoctor.knowledge import table
 from envdoctor.revive.survey import Survey
 from envdoctor.rules.project_names import known
@@ -23,9 +24,8 @@ _PYTHON_2_SYNTAX = re.compile(
 )
 _PYTHON_2_NAME = re.compile(r"(?m)^[^#\n]*(?<![\w.])(xrange|raw_input)\(")
 _STATED = {
-    ".python-version": r"^(?:python-?)?([23]\.\d+)",
     "runtime.txt": r"^python-([23]\.\d+)",
-    "Dockerfile": r"(?mi)^FROM +python:([23]\.\d+)",
+    "Dockerfile": r"(?mi)^[ \t]*FROM[ \t]+(?:--\S+[ \t]+)*(?:\S*/)?python:([23]\.\d+)",
 }
 _MOST_NOTEBOOKS = 20
 _MOST_PARSED = 200
@@ -62,13 +62,14 @@ def hints_of(survey: Survey) -> Hints:
 
 
 def _notebooks(survey: Survey) -> Iterator[Notebook]:
-    for file in [file for file in survey.files if file.endswith(".ipynb")][:_MOST_NOTEBOOKS]:
+    for file in [f for f in survey.files if f.lower().endswith(".ipynb")][:_MOST_NOTEBOOKS]:
         path = os.path.join(survey.project.folder, file)
         yield read_notebook(read_text(path, SIZE_LIMITS[".ipynb"]))
 
 
 def _stated(survey: Survey) -> Iterator[tuple[PythonRelease | None, str]]:
     texts = [(r"==([23]\.\d+)", survey.declared.python, "its requirements")]
+    texts.append((r"(.+)", pinned_python(survey.folders[0]), ".python-version"))
     for name, pattern in _STATED.items():
         texts.append((pattern, read_text(os.path.join(survey.folders[0], name)), name))
     for pattern, text, where in texts:

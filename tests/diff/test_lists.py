@@ -41,15 +41,15 @@ FILES = {
     '[[packages]]\nname = "six"\nversion = "1.17.0"\n',
     "pipenv": json.dumps(
         {
-            "_meta": {},
             "default": {"numpy": {"version": "==1.26.4"}},
+            "_meta": {},
             "develop": {"six": {"version": "==1.17.0"}, "pytest": {"version": "==8.0"}},
         }
     ),
     "poetry": '[[package]]\nname = "numpy"\nversion = "1.26.4"\ngroups = ["main"]\n'
     '[[package]]\nname = "six"\nversion = "1.17.0"\ngroups = ["dev"]\n'
     '[[package]]\nname = "colorama"\nversion = "0.4"\ngroups = ["main"]\n'
-    'markers = "os_name == \'none\'"\n[metadata]\ncontent-hash = "0"\n',
+    'markers = "os_name == \'none\'"\n[metadata]\nlock-version = "2.1"\ncontent-hash = "0"\n',
     "uv": 'version = 1\n[[package]]\nname = "mine"\nversion = "1"\nsource = { virtual = "." }\n'
     'dependencies = [{ name = "six" }, { name = "colorama", marker = "os_name == \'none\'" }]\n'
     + "".join(
@@ -86,6 +86,46 @@ def test_each_format_is_known_by_its_contents_however_it_is_saved(tmp_path, kind
 def test_two_lists(tmp_path, kind):
     later = FILES[kind].replace("1.26.4", "2.0.0")
     assert differences(tmp_path, FILES[kind], later) == [("numpy", "1.26.4", "2.0.0")]
+
+
+@pytest.mark.parametrize("kind", ["freeze", "export", "pip list", "conda list", "environment"])
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("(ml) ann@gpu:~/work$ pip freeze", "(ml) ann@gpu:~/work$ "),
+        ("[root@gpu ~]# conda list -n ml", "[root@gpu ~]# "),
+        ("(base) PS C:\\Users\\ann> conda env export", "(base) PS C:\\Users\\ann> "),
+        ("```text", "```"),
+        ("Using Python 3.11.7 environment at: .venv", "Note: you may need to restart the kernel."),
+        ("WARNING: Ignoring invalid distribution -ip (/e/lib)", "You should consider upgrading."),
+    ],
+)
+def test_a_list_copied_with_what_stood_around_it(tmp_path, kind, before, after):
+    text = f"{before}\n{FILES[kind]}{after}\n"
+    assert differences(tmp_path, HERE, text) == [("numpy", "2.2.6", "1.26.4")]
+
+
+@pytest.mark.parametrize(
+    ("text", "version"),
+    [
+        ("-ip==20.1\n-equests==2.0\nsix==1.0\n", "1.0"),
+        ("\x1b[1msix\x1b[0m==1.0\n", "1.0"),
+        ("six==0.23ubuntu1\n", "0.23ubuntu1"),
+        ("Package Version\n- -\n-ip 20.1\nsix 0.23ubuntu1\n", "0.23ubuntu1"),
+        (
+            "Package Version Editable project location Location Installer\n"
+            "mine 0.1 /work/mine /e/lib/site-packages pip\n"
+            "six 1.0 C:\\Program Files\\Lib\\site-packages pip\n",
+            "1.0",
+        ),
+        ("# Name Version Build Channel\nsix 1.0 <pip>\n", "1.0"),
+    ],
+)
+def test_what_older_and_damaged_installers_print(tmp_path, text, version):
+    state = read_state(str(write(tmp_path / "state", text)), {})
+    pins = state.for_interpreter({}, {}).pins
+    assert [(pin.name, pin.version, pin.conda) for pin in pins] == [("six", version, False)]
+    assert not state.declared.options.places
 
 
 def test_condas_freeze_and_a_conda_package_of_another_name(tmp_path):
@@ -141,7 +181,9 @@ def test_another_source_is_a_difference(tmp_path):
         ("Package Version\nsix\n", "line 2: `six` has no version"),
         ("numpy>=1.2\n", "`numpy>=1.2` is not one version"),
         ("dependencies:\n- numpy>=1.2\n", "is not one version"),
-        ("six==1.0\nWARNING: old pip\n", "line 2"),
+        ("six==1.0\nERROR: old pip\n", "line 2"),
+        ("six==1.0\ngit+https://git.example/a\n", "write `NAME @` before"),
+        (FILES["pixi"].replace("      - conda", "\t- conda"), "indented with tabs"),
         ('[metadata]\nlock_version = "4"\n[[package]]\n', "pdm export"),
         ("[[package]]\nname = 3\n", "`name` must be text"),
     ],

@@ -35,6 +35,13 @@ def test_a_readme_from_windows_reads_like_any_other(tmp_path, encoding):
     assert list(map(str, found)) == ["six", "gym==0.9"]
 
 
+def test_a_dockerfiles_command_over_several_lines(tmp_path):
+    lines = "RUN pip3.7 --no-cache-dir\tinstall \\ \n  six \\\n  # why\n  gym==0.9\n"
+    (tmp_path / "Dockerfile").write_text(lines)
+    found = installs_in(read_instructions([str(tmp_path)]))
+    assert list(map(str, found)) == ["six", "gym==0.9"]
+
+
 def test_any_text_gives_only_what_stands_in_it():
     pieces = [
         "pip install ",

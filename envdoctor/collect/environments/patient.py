@@ -174,7 +174,7 @@ def conda_envs_folders(environ: Mapping[str, str]) -> list[str]:
 
 
 def _envs_dirs(condarc: str) -> list[str]:
-    found = re.search(r"^envs_dirs *:(.*(?:\n(?:[ \t#-].*|$))*)", condarc, re.M)
+    found = re.search(r"^envs_(?:dirs|path) *:(.*(?:\n(?:[ \t#-].*|$))*)", condarc, re.M)
     items = re.split(r"^\s*- |[][,]", re.sub(r"#.*", "", found[1]), flags=re.M) if found else []
     paths = (item.strip().strip("'\"") for item in items if "\0" not in item)
     return [os.path.expanduser(os.path.expandvars(path)) for path in paths if path]

@@ -149,7 +149,7 @@ class Declared:
         return requirement
 
     def limit_python(self, specifier: str) -> None:
-        self.python = str(SpecifierSet(self.python) & specifier)
+        self.python = str(SpecifierSet(self.python) & modernised(specifier))
 
     def origin(self, name: str) -> str:
         files = (each.origins.get(name) for each in (self, *self.side_files))
@@ -168,15 +168,24 @@ class Declared:
 
 
 def parse_requirement(text: str) -> Requirement:
-    if len(text) > LINE_LIMIT:
-        raise DoctorError(f"a requirement is longer than {LINE_LIMIT} characters, the limit")
+    require_short(text)
     if not text.replace("\t", " ").strip().isprintable():
         raise DoctorError(f"{shorten(text, 80)!r} holds a control character")
     try:
-        return Requirement(text.strip())
+        return Requirement(modernised(text.strip()))
     except (InvalidRequirement, RecursionError):
         hint = "; a version follows ==" if re.match(r"[\w.-]+\s*[= ]\s*\d", text.strip()) else ""
         raise DoctorError(f"`{shorten(text, 80)}` is not a requirement{hint}") from None
+
+
+def require_short(text: str) -> None:
+    if len(text) > LINE_LIMIT:
+        raise DoctorError(f"a requirement is longer than {LINE_LIMIT} characters, the limit")
+
+
+def modernised(text: str) -> str:
+    """pip took `>=1.0.*` and `>=1.4+cpu` until 24.1, so older projects have them."""
+    return re.sub(r"([<>]=?\s*\d[\w.]*?)(?:\.\*|\+[\w.]+)", r"\1", text)
 
 
 def with_extras(name: str, extras: object) -> str:

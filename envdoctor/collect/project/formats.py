@@ -4,8 +4,8 @@ import os
 import re
 from typing import Any
 
-from envdoctor.base.files import read_bytes
-from envdoctor.base.text import decode
+from envdoctor.base.files import read_bytes, read_text
+from envdoctor.base.text import as_seen, decode
 from envdoctor.base.urls import as_url, located
 
 SIZE_LIMIT = 4 << 20
@@ -29,8 +29,7 @@ def as_text(data: bytes, limit: int = SIZE_LIMIT) -> str:
     text = decode(data)
     if "\0" in text:
         raise ValueError("it is not text; save it as UTF-8")
-    # Copied from a web page, or joined from several files that each began with a mark.
-    return text.replace("\xa0", " ").replace("\ufeff", "").replace("\u200b", "")
+    return as_seen(text)
 
 
 def read_toml(path: str, limit: int = SIZE_LIMIT) -> dict[str, Any]:
@@ -55,6 +54,13 @@ def parse_yaml(text: str) -> Any:
         return yaml.load(text.replace("\t", "  "), yaml.BaseLoader)  # all text: 3.10 is not 3.1
     except yaml.YAMLError as error:
         raise ValueError(f"it is not YAML: {error}") from None
+
+
+def pinned_python(folder: str) -> str:
+    """X.Y in its .python-version, as pyenv and uv write it; empty where there is none."""
+    text = read_text(os.path.join(folder, ".python-version"), 1 << 16)
+    found = re.search(r"(?m)^[^#\d\n]*([23]\.\d+)", text)
+    return found[1] if found else ""
 
 
 def of_type(value: Any, kind: type, what: str) -> Any:

@@ -67,6 +67,8 @@ def of_pipenv(lock: dict[str, Any], markers: Markers) -> Iterator[Choice]:
 
 def of_pixi(lock: str, platform: str) -> list[str]:
     """The addresses of the conda packages of its default environment."""
+    if "\n\t" in lock:
+        raise ValueError("it is indented with tabs, which pixi does not take")
     default = re.search(r"(?m)^  default:\n(?:    .*\n)*", lock + "\n")
     listed = re.search(
         rf"(?m)^      {platform}:\n(?:      [- ].*\n)*", default[0] if default else ""

@@ -13,6 +13,7 @@ from fnmatch import fnmatch
 from envdoctor.base.files import list_folder, read_text
 from envdoctor.base.folders import home_folder, parents, xdg_folder
 from envdoctor.base.immutable import immutable
+from envdoctor.base.text import as_seen
 from envdoctor.collect.environments.kind import is_conda
 from envdoctor.collect.environments.patient import conda_envs_folders, conda_folders_named, on_path
 from envdoctor.collect.project.manifests import (
@@ -179,7 +180,7 @@ def conda_files(folder: str) -> list[str]:
 
 def conda_places(path: str, environ: Mapping[str, str]) -> list[Place]:
     """Those that the file names and that exist; else the one to make, if it names any."""
-    text = read_text(path, 1 << 20)
+    text = as_seen(read_text(path, 1 << 20))
     folder, source = os.path.split(path)
     name, prefix = yaml_scalar(text, "name"), yaml_scalar(text, "prefix")
     if name and ("/" in name or os.sep in name):

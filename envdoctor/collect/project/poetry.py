@@ -29,7 +29,7 @@ def read_project(declared: Declared, tool: dict[str, Any], path: str, has_standa
     declared.manager, declared.manager_folder = "poetry", folder_of(path)
     reader = _Dependencies(declared, _read_sources(declared, tables(tool, "source")), path)
     main = dict(table(tool, "dependencies"))
-    declared.limit_python(_python_specifier(str(main.pop("python", ""))))
+    declared.limit_python(python_specifier(str(main.pop("python", ""))))
     optional: list[Requirement] = []
     for name, value in main.items():
         entries = value if isinstance(value, list) else [value]
@@ -74,7 +74,7 @@ def _specifier(constraint: str) -> str:
     return ",".join(clauses)
 
 
-def _python_specifier(constraint: str) -> str:
+def python_specifier(constraint: str) -> str:
     """A specifier has no `or`, but Python has few series to rule out."""
     choices = alternatives(constraint)
     if len(choices) == 1:

@@ -10,7 +10,7 @@ from envdoctor.base.files import list_folder, read_text
 from envdoctor.collect.project import locks, pixi, setuptools_files, uv
 from envdoctor.collect.project.conda_file import read_conda_file
 from envdoctor.collect.project.declared import Declared
-from envdoctor.collect.project.formats import SIZE_LIMIT, folder_of, read_toml
+from envdoctor.collect.project.formats import SIZE_LIMIT, file_text, folder_of, read_toml
 from envdoctor.collect.project.pipfile import read_pipfile
 from envdoctor.collect.project.pyproject import inline_metadata, read_pyproject, read_script
 from envdoctor.collect.project.requirements_file import Fetch, RequirementsReader
@@ -142,7 +142,7 @@ class _Reader:
                 read_script(declared, path)
             elif name.endswith((".yml", ".yaml")) or _looks_like_conda_file(path):
                 declared.files[path] = "conda"
-                read_conda_file(declared, path, self.pip)
+                read_conda_file(declared, file_text(path), path, self.pip)
             else:
                 self.pip.read(path)
 

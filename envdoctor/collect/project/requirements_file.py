@@ -15,7 +15,7 @@ from envdoctor.base.errors import DoctorError
 from envdoctor.base.text import shorten
 from envdoctor.base.urls import as_url, expanded, is_remote, local_path, located, without_login
 from envdoctor.collect.project import conda_specs, setuptools_files
-from envdoctor.collect.project.declared import Declared
+from envdoctor.collect.project.declared import Declared, require_short
 from envdoctor.collect.project.formats import as_text, file_text, folder_of
 from envdoctor.model.packages import canonical
 from envdoctor.model.sources import Source
@@ -27,6 +27,7 @@ FILE_LIMIT = 100  # files that one file may bring in with -r and -c
 _ARCHIVES = (".whl", ".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz", ".tar")
 _NAMED = re.compile(r"([\w.-]+)\s*(\[[^]]*\])?\s*@\s*(?=[\w+]+:|[./~$])")
 _EGG = re.compile(r"[#&]egg=([\w.-]+)(\[[\w,-]+\])?[^&\s]*")
+_MARKER = re.compile(r"""\s+;|;(?=\s|\w+\s*[<>=!]=?\s*["'])""")  # an address may hold a ; too
 # What could be a source or a limit, in a file that may be no requirements file at all.
 _MATTERS = re.compile(r"^-|://|[<>=~!]=|[<>]")
 # `pip freeze` gives a conda package as the folder in which it was built, on a public build farm.
@@ -53,19 +54,22 @@ class RequirementsReader:
         self._seen.add(key)
         if len(self._seen) > FILE_LIMIT:
             raise ValueError(f"more than {FILE_LIMIT} files include one another, the limit")
-        text = self._text(path)
+        self.read_lines(self._text(path), path, constraining)
+
+    def read_lines(self, text: str, path: str, constraining: bool = False) -> None:
         self._declared.files.setdefault(path, "constraints" if constraining else "list")
         from_conda = "conda create --name <env> --file" in text[:500] or "@EXPLICIT" in text
         for number, line in logical_lines(text):
             blocks = not self.is_side_file or bool(_MATTERS.search(line))
             with self._declared.reading(without_login(path), number, blocks):
                 if not conda_specs.read_exported(self._declared, line, path, from_conda):
-                    self.line(line, path, constraining)
+                    self.line(portable(line), path, constraining)
 
     def line(self, line: str, path: str, constraining: bool = False) -> None:
         if not line.replace("\t", " ").isprintable():
             raise ValueError(f"{shorten(line, 80)!r} holds a control character")
         wanted, *rest = re.split(r"(?:^|\s)(?=-)", line, maxsplit=1)
+        require_short(wanted.rstrip())
         options = _parse_options("".join(rest))
         if wanted.strip():
             self._requirement(wanted.strip(), options.hash or [], path, constraining)
@@ -165,7 +169,7 @@ class RequirementsReader:
 
 
 def _direct_requirement(named: re.Match[str], text: str, folder: str) -> str:
-    name, (place, *marker) = named[1] + (named[2] or ""), re.split(r"\s+;", text[named.end() :])
+    name, (place, *marker) = named[1] + (named[2] or ""), _MARKER.split(text[named.end() :])
     if place.startswith("file:") and not os.path.exists(local_path(place)):
         if _BUILD_FARM.match(place) and _WORK_FOLDER.search(place):
             wheel = re.search(r"/\w+-(\d[\w.]*)-[^/]*\.whl", place)
@@ -181,6 +185,13 @@ def _direct_requirement(named: re.Match[str], text: str, folder: str) -> str:
 def _egg(place: str) -> str:
     found = _EGG.search(place)
     return found[1] + (found[2] or "") if found else ""
+
+
+def portable(line: str) -> str:
+    """With a Windows path, and git's `user@host:path`, as pip takes them everywhere today."""
+    if os.name != "nt" and "://" not in line:
+        line = re.sub(r"\\(?=[\w.])", "/", line)
+    return re.sub(r"\bgit\+([\w.-]+@[\w.-]+):/?", r"git+ssh://\1/", line)
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
@@ -227,6 +238,7 @@ def _parser() -> _Parser:
         *("-r --requirement", "-c --constraint", "-e --editable", "-f --find-links"),
         *("--extra-index-url", "--trusted-host", "--hash", "--all-releases", "--only-final"),
         *("-C --config-settings", "--global-option", "--install-option", "--use-feature"),
+        *("--allow-external", "--allow-unverified"),  # in old files, and of no effect now
     ):
         parser.add_option(*names.split(), action="append")
     for name in ("--only-binary", "--no-binary"):

@@ -14,11 +14,13 @@ from envdoctor.base.files import list_folder, read_text
 from envdoctor.base.python_source import parse_python
 from envdoctor.collect.packages.metadata import parse_headers
 from envdoctor.collect.project.declared import Declared
-from envdoctor.collect.project.formats import file_text
+from envdoctor.collect.project.formats import SIZE_LIMIT, file_text, folder_of
 from envdoctor.collect.project.manifests import toml_or_empty, value
 from envdoctor.model.packages import canonical
 
 _EXTRA = re.compile(r"\bextra\s*==")
+_COMMENT = re.compile(r"(?:^|\s)#.*")
+_LISTS = ("install_requires", "extras_require", "tests_require")
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _IN_PYPROJECT = (
     ("project", "name"),
@@ -32,20 +34,35 @@ _IN_SETUP_PY = re.compile(r"""\bsetup\((?:[^()]|\([^()]*\))*?\bname *= *["']([\w
 def read_setup_py(declared: Declared, path: str) -> None:
     declared.is_packaged = True
     values = _assignments(path)
-    for key in ("install_requires", "extras_require", "tests_require"):
+    for key in _LISTS:
         if f"{key}=" in values:
             into = None if key == "install_requires" else declared.extras.setdefault(key, [])
             _add(declared, _literals(values[f"{key}="], values), path, into)
 
 
 def read_setup_cfg(declared: Declared, path: str) -> None:
-    config = _config(path)
-    _add(declared, config.get("options", "install_requires", fallback="").splitlines(), path, None)
-    extras = {"tests_require": config.get("options", "tests_require", fallback="")}
-    if config.has_section("options.extras_require"):
-        extras |= config["options.extras_require"]
-    for name, lines in extras.items():
-        _add(declared, lines.splitlines(), path, declared.extras.setdefault(name, []))
+    def add(written: str, into: list[Requirement] | None) -> None:
+        for line in _listed(written, folder_of(path)):
+            with declared.reading(path, blocks=False):
+                declared.add(line, path, into)
+
+    sections = {name: dict(section) for name, section in _config(path).items()}
+    options = {key.replace("-", "_"): text for key, text in sections.get("options", {}).items()}
+    add(options.get("install_requires", ""), None)
+    extras = {"tests_require": options.get("tests_require", "")}
+    for name, written in (extras | sections.get("options.extras_require", {})).items():
+        add(written, declared.extras.setdefault(name, []))
+
+
+def _listed(written: str, folder: str) -> list[str]:
+    """A list in setup.cfg: in lines, on one line with `;` between, or in the files it names."""
+    if written.startswith("file:"):
+        paths = (os.path.join(folder, each.strip()) for each in written[len("file:") :].split(","))
+        written = "".join(f"{read_text(each, SIZE_LIMIT)}\n" for each in paths)
+    # setuptools splits one line at a marker's `;` too, and then fails.
+    lines = written.split("\n" if "\n" in written or re.search("[\"']", written) else ";")
+    lines = [_COMMENT.sub("", line).strip() for line in lines]
+    return [line for line in lines if line and "%(" not in line]  # that repeats another list
 
 
 def read_pkg_info(declared: Declared, path: str) -> None:
@@ -92,10 +109,10 @@ def setup_keywords(tree: ast.Module) -> list[ast.keyword]:
 def _add(
     declared: Declared, lines: Iterable[str], path: str, into: list[Requirement] | None
 ) -> None:
-    """What is no requirement, such as `file: requirements.txt`, is left out."""
+    """What is no requirement, such as half of a sum of strings, is left out."""
     for line in lines:
         with contextlib.suppress(DoctorError):
-            declared.add(line.partition(" #")[0], path, into)
+            declared.add(_COMMENT.sub("", line), path, into)
 
 
 def _config(path: str) -> configparser.ConfigParser:
@@ -119,6 +136,10 @@ def _assignments(path: str) -> dict[str, ast.expr]:
             values.setdefault(node.targets[0].id, node.value)
         elif isinstance(node, ast.keyword) and node.arg:
             values.setdefault(f"{node.arg}=", node.value)
+        elif isinstance(node, ast.Dict):  # for setup(**arguments)
+            for key, item in zip(node.keys, node.values, strict=True):
+                if isinstance(key, ast.Constant) and key.value in _LISTS:
+                    values.setdefault(f"{key.value!s}=", item)
     return values
 
 

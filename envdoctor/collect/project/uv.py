@@ -2,12 +2,10 @@
 
 import glob
 import os
-import re
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 
-from envdoctor.base.files import read_text
 from envdoctor.base.folders import parents, xdg_folder
 from envdoctor.base.urls import as_url, located
 from envdoctor.collect.project.declared import Declared
@@ -15,6 +13,7 @@ from envdoctor.collect.project.formats import (
     direct_url,
     folder_of,
     of_type,
+    pinned_python,
     read_toml,
     table,
     tables,
@@ -37,8 +36,7 @@ def read_project(declared: Declared, tool: dict[str, Any], path: str) -> None:
     if not (tool or root != folder or any(map(os.path.isfile, signs))):
         return
     declared.manager, declared.manager_folder = "uv", root
-    if found := re.match(r"\D*(\d+\.\d+)", read_text(os.path.join(root, ".python-version"), 256)):
-        declared.usual_python = found[1]
+    declared.usual_python = pinned_python(root)
     own, shared = (tool, path), _tool_table(root)
     members = {project_name(each): each for each in _members(shared[0], root)}
     _read_sources(declared, own, shared, members)

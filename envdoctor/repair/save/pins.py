@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from envdoctor.base.immutable import immutable
 from envdoctor.base.urls import without_login
 from envdoctor.collect.project.conda_specs import split_conda
-from envdoctor.collect.project.declared import with_extras
+from envdoctor.collect.project.declared import modernised, with_extras
 from envdoctor.model.installed import Packages
 from envdoctor.model.packages import canonical
 from envdoctor.model.repair import Step
@@ -89,7 +89,7 @@ class Pin:
         found = _REQUIREMENT.match(line)
         if self.url or not found:
             return self.text
-        was = Requirement(re.sub(_GAP, "", found[0]) + ")" * ("(" in found[0]))
+        was = Requirement(modernised(re.sub(_GAP, "", found[0])) + ")" * ("(" in found[0]))
         if line[found.end() :].lstrip().startswith("@"):  # its source says which version
             return line
         extras = found["extras"] or ""

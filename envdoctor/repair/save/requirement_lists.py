@@ -5,7 +5,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
+from envdoctor.base.text import as_seen
 from envdoctor.base.urls import local_folder
+from envdoctor.collect.project.declared import modernised
 from envdoctor.collect.project.requirements_file import logical_lines
 from envdoctor.model.packages import canonical
 from envdoctor.model.requirements import holds, parse_or_none
@@ -64,8 +66,7 @@ class RequirementList:
 
 def specifier_in(line: str, pin: Pin, markers: Mapping[str, str]) -> str | None:
     """None unless the line asks for that package, on this Python."""
-    line = line.replace("\xa0", " ").replace("\ufeff", "").replace("\u200b", "")
-    wanted = parse_or_none(_OPTIONS.sub("", line).strip())
+    wanted = parse_or_none(modernised(_OPTIONS.sub("", as_seen(line)).strip()))
     if wanted and canonical(wanted.name) == canonical(pin.name) and holds(wanted.marker, markers):
         return str(wanted.specifier)
     return None
