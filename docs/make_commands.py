@@ -48,7 +48,13 @@ def leaves(name: str, command: Any) -> Iterator[tuple[str, Any]]:
 
 
 def rows(command: Any) -> list[Row]:
-    return [(spelling(each), each.help or "") for each in command.params if not each.hidden]
+    return [(spelling(each), effect(each)) for each in command.params if not each.hidden]
+
+
+def effect(parameter: Any) -> str:
+    default = str(getattr(parameter.default, "value", parameter.default)).removesuffix(".0")
+    is_shown = parameter.default and parameter.show_default
+    return (parameter.help or "") + (f" [default: {default}]" if is_shown else "")
 
 
 def name_of(row: Row) -> str:
@@ -56,7 +62,7 @@ def name_of(row: Row) -> str:
 
 
 def table(options: list[Row]) -> str:
-    lines = "".join(f"| `{cell(option)}` | {cell(effect)} |\n" for option, effect in options)
+    lines = "".join(f"| `{cell(option)}` | {cell(text)} |\n" for option, text in options)
     return f"| option | effect |\n|---|---|\n{lines}"
 
 

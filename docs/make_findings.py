@@ -12,13 +12,16 @@ from envdoctor.checks.engine.suspects import Kind
 HEAD = """\
 # Findings
 
-Ids are stable: use them, whole or by area, with `--only` and `--ignore` and in a lab's policy. The
-cure below is the usual one, and a report prints the one for your case. This page is written by
-`docs/make_findings.py`.
+A finding is one diagnosed problem. Its id is stable: `--only`, `--ignore` and a lab's policy take
+an id, an area (`gpu`) or a wildcard.
 
 An **error** means that something you would do fails or computes wrongly. A **warning** is a risk or
 slowness. **info** is a note, shown with `--verbose`. Most faults are errors where they break an
 import or a [first use](check.md#what-runs), and less where everything works.
+
+The cure below is the usual one, and a report prints the one for your case. `fix` stands for
+[`envdoctor fix`](fix.md), which cures a warning only with `--warnings` or `--only ID`. This page is
+written by `docs/make_findings.py`.
 """
 COMMANDS = {
     "check": "From `check`",

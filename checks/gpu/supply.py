@@ -22,7 +22,7 @@ _REQUIREMENT = re.compile(r"([\w.-]+) ?\(?([<>=~!][^;)]*)")
 
 
 def other_build(stack: GpuStack, build: GpuBuild, new_driver: Fix | None = None) -> Fix:
-    """Replacing a framework costs gigabytes, so it is left to `fix --gpu`, never to plain `fix`."""
+    """Another build costs gigabytes, so `fix` takes it only for an error, or when asked to."""
     interpreter = stack.snapshot.interpreter
     framework = framework_of(build.distribution)
     summary = f"Install a release of {build.distribution} that fits, or build it from source."
