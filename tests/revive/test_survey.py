@@ -84,3 +84,15 @@ def test_an_import_is_never_taken_for_the_name_of_a_package(surveyed):
 def test_the_code_tells_its_python(surveyed, code, needs_2, oldest):
     hints = hints_of(surveyed({"demo.py": code}))
     assert (bool(hints.needs_2), hints.oldest) == (needs_2, oldest)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("Dockerfile", "from\t--platform=linux/amd64 mirror.invalid/python:3.7-slim AS build\r\n"),
+        (".python-version", "# was 3.6\ncpython-3.7.9\n"),
+    ],
+)
+def test_a_python_that_is_stated_in_a_less_usual_form(surveyed, name, text):
+    hints = hints_of(surveyed({"demo.py": "", name: text}))
+    assert (hints.stated, hints.stated_in) == ((3, 7), name)
