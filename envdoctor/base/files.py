@@ -1,12 +1,10 @@
 """Reading files that may be absent, huge, or not files at all; and writing one whole."""
 
-import contextlib
 import mmap
 import os
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
 
 from envdoctor.base.errors import DoctorError
 from envdoctor.base.text import as_seen, decode
@@ -29,15 +27,13 @@ def read_bytes(path: str, limit: int = TEXT_LIMIT) -> bytes:
     return b"".join(blocks)
 
 
-@contextlib.contextmanager
-def mapped(path: str) -> Iterator[mmap.mmap]:
+def mapped(path: str) -> mmap.mmap:
     """A regular file's bytes, read as they are used. Raises OSError, or EOFError if it is empty."""
     descriptor, size = _open_regular(path)
     try:
         if not size:
             raise EOFError(path)
-        with mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ) as data:
-            yield data
+        return mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)  # which has its own descriptor
     finally:
         os.close(descriptor)
 

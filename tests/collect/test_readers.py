@@ -26,6 +26,7 @@ SITE = Path(sysconfig.get_path("platlib"))
 BINARIES = sorted(
     [*SITE.glob("numpy/[lr]*/*.so"), *SITE.glob("numpy.libs/*"), *SITE.glob("psutil/*.so")]
 )
+_OF_GLIBC = re.compile(r"lib(c|m|dl|rt|util|pthread|mvec)\.so|ld-linux")
 
 
 def tool(*command):
@@ -39,12 +40,15 @@ def test_elf_agrees_with_readelf(path):
     elf, dynamic = read_elf(str(path)), tool("readelf", "-dW", path)
     assert list(elf.needed) == re.findall(r"\(NEEDED\).*\[(.*)\]", dynamic)
     assert ":".join(elf.rpath) == "".join(re.findall(r"\(RPATH\).*\[(.*)\]", dynamic))
-    rows = re.findall(
-        r"GLOBAL +\w+ +(?:\[.*\] +)?(\w+) ([^@\s]+)", tool("readelf", "--dyn-syms", "-W", path)
-    )
+    symbols = tool("readelf", "--dyn-syms", "-W", path)
+    rows = re.findall(r"GLOBAL +\w+ +(?:\[.*\] +)?(\w+) ([^@\s]+)", symbols)
     undefined = {name.encode() for section, name in rows if section == "UND"}
     defined = {name.encode() for section, name in rows if section != "UND"}
-    assert set(elf.undefined_symbols()) == undefined
+    assert elf.undefined_symbols() == undefined
+    assert defined <= elf.exports() == elf.defines(elf.exports() | undefined)
+    of_libc = re.findall(r"GLOBAL +\w+ +UND (\w+)@GLIBC_", symbols)
+    wanted_of = [elf.symbols_wanted_of(name) for name in elf.needed if _OF_GLIBC.match(name)]
+    assert set().union(*wanted_of) == {name.encode() for name in of_libc}
     assert elf.defines(defined | undefined) == defined
     needs = tool("readelf", "-VW", path).partition("Version needs")[2]
     wanted = [name for names in elf.versions_needed.values() for name in names]
@@ -76,7 +80,8 @@ def test_both_hash_tables_and_a_library_that_exports_nothing(tmp_path, style):
     compile_c(tmp_path / "b.so", source, f"-Wl,--hash-style={style}", "-fvisibility=hidden")
     shown, hidden = read_elf(str(tmp_path / "a.so")), read_elf(str(tmp_path / "b.so"))
     assert shown.defines([b"given", b"wanted", b"give"]) == {b"given"}
-    assert hidden.defines([b"given"]) == set()
+    assert hidden.defines([b"given"]) == hidden.exports() == set()
+    assert shown.exports() == {b"given"}
     assert list(shown.undefined_symbols()) == list(hidden.undefined_symbols()) == [b"wanted"]
 
 
@@ -86,7 +91,8 @@ def test_a_mangled_elf_file_is_read_or_refused(tmp_path):
     def read(data):
         elf = read_elf(str(write(tmp_path / "b.so", data)))
         assert not elf.defines([b"never there"]) and not elf.has_constant(b"never there")
-        assert all(isinstance(name, bytes) for name in elf.undefined_symbols())
+        assert all(isinstance(name, bytes) for name in elf.undefined_symbols() | elf.exports())
+        assert elf.symbols_wanted_of("libc.so.6") <= elf.undefined_symbols()
         assert isinstance(elf.sections(), dict)
 
     assert_read_or_refused(corrupted(whole, 12, cut=True), read, NotElf, examples=400)

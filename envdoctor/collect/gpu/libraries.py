@@ -184,9 +184,7 @@ class Process:
             library = self._identified(library)
         winner = self._loader.read(library.winner.path) if library.winner else None
         if isinstance(winner, Elf) and linked and self._thorough and not library.lacks:
-            wanted = {
-                name for name, file in requester.undefined_symbols().items() if file == soname
-            }
+            wanted = requester.symbols_wanted_of(soname)
             if lacking := sorted(wanted - winner.defines(wanted)):
                 names = tuple(name.decode("utf-8", "replace") for name in lacking[:_SAMPLE])
                 judged = tuple(self._judged(copy, wanted) for copy in library.candidates)

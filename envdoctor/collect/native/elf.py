@@ -9,7 +9,6 @@ import struct
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import chain, repeat
 
 from envdoctor.base.files import mapped
 
@@ -18,11 +17,11 @@ MACHINES = {3: "i686", 21: "ppc64", 22: "s390x", 40: "arm", 62: "x86_64", 183: "
 MACHINES |= {243: "riscv64", 258: "loongarch64"}
 
 _PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_GNU_PROPERTY = 1, 2, 3, 0x6474E553
-_DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB = 1, 4, 5, 6
+_DT_NEEDED, _DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_STRSZ = 1, 4, 5, 6, 10
 _DT_SONAME, _DT_RPATH, _DT_RUNPATH, _DT_GNU_HASH = 14, 15, 29, 0x6FFFFEF5
 _DT_VERSYM, _DT_VERDEF, _DT_VERNEED = 0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE
 _ADDRESS_TAGS = (_DT_HASH, _DT_STRTAB, _DT_SYMTAB, _DT_GNU_HASH, _DT_VERSYM)
-_SHT_DYNSYM, _STB_GLOBAL, _VER_FLG_WEAK = 11, 1, 2
+_SHT_DYNSYM, _STB_LOCAL, _STB_GLOBAL, _VER_FLG_WEAK = 11, 0, 1, 2
 _SYMBOL_LAYOUTS = {
     (order, bits): struct.Struct(order + layout)
     for order in "<>"
@@ -56,6 +55,7 @@ class Elf:
     versions_defined: frozenset[str] = frozenset()
     cpu_level: int = 0  # the x86-64 level that its notes ask for
     _tables: dict[int, int] = field(default_factory=dict)  # file offsets, by dynamic tag
+    _string_bytes: int = 0
     _version_files: dict[int, str] = field(default_factory=dict)
     _known_defined: set[bytes] = field(default_factory=set)
 
@@ -77,22 +77,41 @@ class Elf:
                     return data.find(text, start, start + min(size, 32 << 20)) >= 0
         return False
 
-    def undefined_symbols(self) -> dict[bytes, str | None]:
-        """The symbols that it cannot load without, each with the library its version names."""
+    def undefined_symbols(self) -> set[bytes]:
+        """The symbols that it cannot load without."""
         with contextlib.suppress(NotElf), _mapped(self.path) as data:
-            layout, count = self._symbol_layout(), self._undefined_bound(data)
-            start, strings = self._tables[_DT_SYMTAB], self._tables[_DT_STRTAB]
-            rows = layout.iter_unpack(data[start : start + count * layout.size])
-            versions: tuple[int, ...] = ()
-            if _DT_VERSYM in self._tables:
-                versions = self._unpack(f"{count}H", data, self._tables[_DT_VERSYM])
-            find, files = data.find, map(self._version_files.get, chain(versions, repeat(0)))
+            rows, text = self._symbols(data, self._undefined_bound(data))
             return {
-                data[strings + name : find(b"\0", strings + name)]: file
-                for (name, info, section), file in zip(rows, files, strict=False)
+                text[at : text.index(0, at)]
+                for at, info, section in rows
                 if not section and info >> 4 == _STB_GLOBAL
             }
-        return {}
+        return set()
+
+    def symbols_wanted_of(self, soname: str) -> set[bytes]:
+        """The undefined symbols whose version names that library."""
+        with contextlib.suppress(NotElf), _mapped(self.path) as data:
+            count = self._undefined_bound(data)
+            rows, text = self._symbols(data, count)
+            versions = self._unpack(f"{count}H", data, self._tables[_DT_VERSYM])
+            files = map(self._version_files.get, versions)
+            return {
+                text[at : text.index(0, at)]
+                for (at, info, section), file in zip(rows, files, strict=False)
+                if file == soname and not section and info >> 4 == _STB_GLOBAL
+            }
+        return set()
+
+    def exports(self) -> set[bytes]:
+        """All that `defines` would find; or nothing, where its section headers are stripped."""
+        with contextlib.suppress(NotElf), _mapped(self.path) as data:
+            rows, text = self._symbols(data, self._symbol_count(data))
+            return {
+                text[at : text.index(0, at)]
+                for at, info, section in rows
+                if section and info >> 4 != _STB_LOCAL
+            }
+        return set()
 
     def defines(self, names: Iterable[bytes]) -> set[bytes]:
         """Those of `names` that it exports."""
@@ -103,7 +122,7 @@ class Elf:
                 self._known_defined.update(look_up(data, unknown))
         return asked & self._known_defined
 
-    def already_seen_to_define(self, names: set[bytes]) -> set[bytes]:
+    def already_seen_to_define(self, names: frozenset[bytes]) -> frozenset[bytes]:
         """A subset of `defines` that costs no reading."""
         return names & self._known_defined
 
@@ -127,8 +146,18 @@ class Elf:
         buckets, first_hashed, words, _ = self._unpack("4I", data, self._tables[_DT_GNU_HASH])
         if first_hashed > 1 or buckets > 1 or words > 1:
             return first_hashed  # the undefined ones are not hashed, and come first
+        return self._symbol_count(data)  # a library that exports nothing
+
+    def _symbol_count(self, data: mmap.mmap) -> int:
         sizes = [size for _, kind, _, size in self._section_headers(data)[0] if kind == _SHT_DYNSYM]
-        return sizes[0] // self._symbol_layout().size  # a library that exports nothing
+        return sizes[0] // self._symbol_layout().size
+
+    def _symbols(self, data: mmap.mmap, count: int) -> tuple[Iterator[tuple[int, ...]], bytes]:
+        """The first rows of the symbol table, and the text in which they place their names."""
+        layout = self._symbol_layout()
+        start, strings = self._tables[_DT_SYMTAB], self._tables[_DT_STRTAB]
+        rows = layout.iter_unpack(data[start : start + count * layout.size])
+        return rows, data[strings : strings + self._string_bytes]
 
     def _is_definition(self, data: mmap.mmap, index: int, name: bytes) -> bool:
         layout = self._symbol_layout()
@@ -212,6 +241,7 @@ class Elf:
             values[tag] = value
         self._tables = {tag: offset_of(values[tag]) for tag in _ADDRESS_TAGS if tag in values}
         strings = self._tables[_DT_STRTAB]
+        self._string_bytes = values.get(_DT_STRSZ, len(data))
         texts = {
             tag: _text(data, strings + values[tag])
             for tag in (_DT_SONAME, _DT_RPATH, _DT_RUNPATH)

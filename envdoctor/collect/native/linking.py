@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 
 from envdoctor.collect.native.binaries import (
     foreignness,
@@ -39,9 +40,7 @@ _MOST_PROBLEMS = 12
 class Linker:
     def __init__(self, inventory: Inventory, interpreter: Interpreter, loader: Loader) -> None:
         self._inventory, self._interpreter, self._loader = inventory, interpreter, loader
-        libpython = (elf for elf in loader.global_scope if "libpython" in (elf.soname or ""))
-        self._python = next(libpython, loader.executable)  # the file that holds its C interface
-        self._undefined: dict[Elf, dict[bytes, str | None]] = {}  # those not yet seen resolved
+        self._undefined: dict[Elf, frozenset[bytes]] = {}  # those not yet seen resolved
         self._uses_capsules: set[Elf] = set()
         self._need_problems: dict[tuple[Elf, str, Candidate | None], LinkProblem | None] = {}
         self._symbol_problems: dict[tuple[Elf, frozenset[bytes]], LinkProblem] = {}
@@ -125,7 +124,6 @@ class Linker:
         yield from problems
         if problems:  # the loader would stop before it came to symbols
             return
-        scope = list(dict.fromkeys(self._loader.global_scope + closure.objects))
         vias = {need.found.elf: need.found.via for need in closure.needs if need.found}
         disturbed = not {"system", "path"}.issuperset(
             need.found.via
@@ -135,7 +133,7 @@ class Linker:
         for elf in closure.objects:
             # A distribution's own libraries fit each other unless a stranger has come between.
             is_suspect = disturbed or vias.get(elf) != "system"
-            if is_suspect and (missing := self._unresolved(elf, scope)):
+            if is_suspect and (missing := self._unresolved(elf, closure.objects)):
                 if (elf, missing) not in self._symbol_problems:
                     self._symbol_problems[elf, missing] = self._judge_symbols(elf, missing, closure)
                 yield self._symbol_problems[elf, missing]
@@ -164,40 +162,38 @@ class Linker:
         absent = tuple(sorted(wanted - found.elf.versions_defined))
         return LinkProblem("missing-version", requester.path, need.soname, absent, candidates)
 
-    def _unresolved(self, elf: Elf, scope: list[Elf]) -> frozenset[bytes]:
+    @cached_property
+    def _in_every_process(self) -> set[bytes]:
+        """What the interpreter and its libraries export: most of what any module wants."""
+        return set[bytes]().union(*(elf.exports() for elf in self._loader.global_scope))
+
+    def _unresolved(self, elf: Elf, objects: list[Elf]) -> frozenset[bytes]:
         if elf not in self._undefined:
-            self._undefined[elf] = elf.undefined_symbols()
-            if b"PyCapsule_GetPointer" in self._undefined[elf]:
+            wanted = elf.undefined_symbols()
+            if b"PyCapsule_GetPointer" in wanted:
                 self._uses_capsules.add(elf)
-        wanted = self._undefined[elf]
-        if not wanted:
-            return frozenset()
-        remaining = set(wanted)
-        for provider in scope:
-            remaining -= provider.already_seen_to_define(remaining)
-        # Each symbol is tried where its version or its name points before it is tried everywhere.
-        named = {wanted[name] for name in remaining} - {None}
-        for provider in (provider for provider in scope if provider.soname in named):
-            remaining -= provider.defines(n for n in remaining if wanted[n] == provider.soname)
-        remaining -= self._python.defines(n for n in remaining if n.startswith((b"Py", b"_Py")))
-        unlikely = {elf, *self._loader.global_scope}
-        for provider in sorted(scope, key=lambda provider: provider in unlikely):
-            if remaining:
+            self._undefined[elf] = frozenset(wanted - self._in_every_process)
+        if remaining := self._undefined[elf]:
+            unlikely = [elf, *self._loader.global_scope]
+            providers = [each for each in objects if each not in unlikely] + unlikely
+            for provider in providers:
+                remaining -= provider.already_seen_to_define(remaining)
+            for provider in providers:
                 remaining -= provider.defines(remaining)
-        self._undefined[elf] = {name: wanted[name] for name in remaining}
-        return frozenset(remaining)
+            self._undefined[elf] = remaining
+        return remaining
 
     def _judge_symbols(self, elf: Elf, missing: frozenset[bytes], closure: Closure) -> LinkProblem:
         """A library is at fault when a later copy of it has them, or their version names it."""
         names = tuple(name.decode("ascii", "replace") for name in sorted(missing)[:SAMPLE])
         needs = [need for need in closure.needs if need.requester is elf and need.found]
-        named = {self._undefined[elf][name] for name in missing}
         for need in needs:
             candidates = tuple(
                 self._library(need.soname, c, bool(c.elf and c.elf.defines(missing)))
                 for c in self._candidates(need)
             )
-            if need.soname in named or any(candidate.satisfies for candidate in candidates):
+            is_named = missing & elf.symbols_wanted_of(need.soname)
+            if is_named or any(candidate.satisfies for candidate in candidates):
                 return LinkProblem("missing-symbol", elf.path, need.soname, names, candidates)
         dependencies = tuple(self._library(n.soname, n.found) for n in needs if n.found)
         return LinkProblem("missing-symbol", elf.path, None, names, dependencies=dependencies)

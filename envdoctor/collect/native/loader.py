@@ -235,7 +235,8 @@ def read_loader_cache(
         data = data[data.index(_CACHE_MAGIC) :]
         (count,) = struct.unpack_from("=I", data, len(_CACHE_MAGIC))
         for key, value, capabilities in struct.iter_unpack("=4xII4xQ", data[48 : 48 + 24 * count]):
-            name, file = (os.fsdecode(data[at : data.index(0, at)]) for at in (key, value))
+            name = os.fsdecode(data[key : data.index(0, key)])
+            file = os.fsdecode(data[value : data.index(0, value)])
             if (rank := _rank(file, capabilities, subfolders)) is not None:
                 ranked.append((rank, name, file))
     except (OSError, ValueError, struct.error):
