@@ -20,8 +20,8 @@ from envdoctor.model.paths import module_name
 Recorded = tuple[str, int]  # hash as `algorithm=digest`, and size; "" and -1 where not given
 MODULE_ENDINGS = (".py", ".so", ".pyd")
 LIBRARY = re.compile(r"\.(so(\.\d[\w.]*)?|pyd|dylib|dll)$")
-# Five in six header lines, such as licences, on which the parser need not spend its time.
-_UNUSED_FIELD = re.compile(r"\n(?!(?i:name|version|requires-[a-z]+):)\S.*(?:\n[ \t].*)*")
+# With the lines that continue it. `packaging.metadata` would add a tenth to a quick check.
+_FIELD = re.compile(r"\n((?i:name|version|requires-dist|requires-python)):(.*(?:\n[ \t].*)*)")
 _PLAIN_LIBRARY = re.compile(r"(^|/)lib[^/.]*\.so$")
 _MOST_MODULES = 30
 
@@ -116,21 +116,15 @@ def with_files(distribution: Distribution, files: dict[str, Recorded]) -> Instal
 
 def parse_headers(text: str) -> Headers:
     """Unvalidated, since installers take metadata that the standard forbids."""
-    from packaging.metadata import parse_email
-
     header_block = text.lstrip("\n").partition("\n\n")[0]
-    # A field that is unknown, or wrongly repeated, is among the others.
-    fields, others = parse_email(_UNUSED_FIELD.sub("", header_block))
-
-    def single(value: str | None, name: str) -> str:
-        return (value or others.get(name, [""])[0]).strip()
-
-    requires = (line.replace("\n", "").strip() for line in fields.get("requires_dist", []))
+    fields: dict[str, list[str]] = {}
+    for key, value in _FIELD.findall(f"\n{header_block}"):
+        fields.setdefault(key.lower(), []).append(value.replace("\n", "").strip())
     return Headers(
-        name=single(fields.get("name"), "name"),
-        version=single(fields.get("version"), "version"),
-        requires=tuple(filter(None, requires)),
-        requires_python=single(fields.get("requires_python"), "requires-python").replace("\n", ""),
+        name=fields.get("name", [""])[0],
+        version=fields.get("version", [""])[0],
+        requires=tuple(filter(None, fields.get("requires-dist", ()))),
+        requires_python=fields.get("requires-python", [""])[0],
     )
 
 

@@ -1,10 +1,24 @@
 """The headers of METADATA and WHEEL."""
 
+import sysconfig
+from pathlib import Path
+
 import pytest
+from packaging.metadata import parse_email
 
 from envdoctor.collect.packages.metadata import Headers, parse_headers, read_installed, wheel_tags
 
 pytestmark = pytest.mark.core
+
+
+def test_real_metadata_is_read_as_packaging_reads_it():
+    texts = [p.read_text("utf-8") for p in Path(sysconfig.get_path("purelib")).glob("*/METADATA")]
+    assert len(texts) > 20
+    for text in texts:
+        raw, _ = parse_email(text)
+        requires = tuple(line.strip() for line in raw.get("requires_dist", ()))
+        python = raw.get("requires_python", "").strip()
+        assert parse_headers(text) == Headers(raw["name"], raw["version"], requires, python)
 
 
 def test_a_folded_requirement_keeps_its_marker():
