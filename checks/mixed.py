@@ -10,7 +10,6 @@ from envdoctor.checks.engine.case import Case
 from envdoctor.checks.engine.cures import remove
 from envdoctor.checks.engine.registry import Outcome, check
 from envdoctor.checks.engine.suspects import Kind, Layer
-from envdoctor.checks.gpu.rivals import rivalry
 from envdoctor.knowledge.modules import known_distribution
 from envdoctor.model.actions import Action, Install, Uninstall
 from envdoctor.model.experiments import ImportThoroughly
@@ -48,6 +47,8 @@ _MANY_ORPHANS = 0.2
 @check
 def overlaps(case: Case) -> Iterator[Outcome]:
     for overlap in case.snapshot.overlaps:
+        from envdoctor.checks.gpu.rivals import rivalry
+
         winner, loser = case.packages.at(overlap.winner), case.packages.at(overlap.loser)
         if (winner.conda_package and loser.conda_package) or rivalry(case, overlap):
             continue

@@ -20,7 +20,7 @@ from dataclasses import replace
 from envdoctor.base.text import count
 from envdoctor.checks.engine.case import Case, NoInterpreter
 from envdoctor.checks.engine.failure import Failure
-from envdoctor.checks.engine.registry import Check, Outcome, all_checks
+from envdoctor.checks.engine.registry import Check, Outcome, checks_for
 from envdoctor.checks.engine.suspects import Layer, Suspect
 from envdoctor.model.experiments import Experiment, runs_code
 from envdoctor.model.finding import Finding, Severity, Skipped, Verdict
@@ -34,7 +34,7 @@ def judge(snapshot: Snapshot) -> tuple[Verdict, list[Experiment]]:
     """The verdict so far, and the experiments that would improve it."""
     case = Case(snapshot)
     suspects, skipped, wanted = [], list(snapshot.skipped), []
-    for check in sorted(all_checks(), key=lambda check: check.__module__):
+    for check in sorted(checks_for(snapshot), key=lambda check: check.__module__):
         for outcome in _run(check, case):
             if isinstance(outcome, Suspect):
                 suspects.append(outcome)

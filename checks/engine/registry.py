@@ -2,7 +2,7 @@
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from types import ModuleType
 
@@ -11,12 +11,22 @@ from envdoctor.checks.engine.case import Case
 from envdoctor.checks.engine.suspects import Kind, Suspect
 from envdoctor.model.experiments import Experiment
 from envdoctor.model.finding import Finding, Skipped
+from envdoctor.model.snapshot import Snapshot
 
 Outcome = Suspect | Skipped | Experiment
 Check = Callable[[Case], Iterable[Outcome]]
 
 # These only declare the ids of other commands, and `check` starts sooner without them.
-_HOLD_NO_CHECK = ("envdoctor.checks.lab", "envdoctor.checks.other_commands")
+_HOLD_NO_CHECK = ("lab", "other_commands")
+# These have nothing to say without their subject, so they are loaded only where it is.
+_SUBJECT_OF: dict[str, Callable[[Snapshot], object]] = {
+    "dlls": lambda snapshot: any(code.dll_problems for code in snapshot.native),
+    "gpu": lambda snapshot: snapshot.overlaps or (snapshot.gpu and not snapshot.gpu.is_empty),
+    "theano": lambda snapshot: snapshot.theano,
+    "toolchain": lambda snapshot: snapshot.toolchain,
+    "toolchain_faults": lambda snapshot: snapshot.toolchain,
+    "tpu": lambda snapshot: snapshot.tpu,
+}
 _checks: list[Check] = []
 
 
@@ -27,8 +37,22 @@ def check(function: Check) -> Check:
 
 
 def all_checks() -> list[Check]:
-    _modules(without=_HOLD_NO_CHECK)
-    return list(_checks)
+    return _checks_without(())
+
+
+def common_checks() -> list[Check]:
+    """Those that every environment is put through."""
+    return _checks_without(tuple(_SUBJECT_OF))
+
+
+def checks_for(snapshot: Snapshot) -> list[Check]:
+    """All but those whose subject is not there."""
+    return _checks_without(tuple(name for name, find in _SUBJECT_OF.items() if not find(snapshot)))
+
+
+def _checks_without(names: tuple[str, ...]) -> list[Check]:
+    modules = {module.__name__ for module in _modules(without=(*_HOLD_NO_CHECK, *names))}
+    return [each for each in _checks if each.__module__ in modules]
 
 
 def all_kinds() -> list[Kind]:
@@ -47,7 +71,12 @@ def _kinds() -> dict[str, Kind]:
 
 @cache
 def _modules(without: tuple[str, ...] = ()) -> list[ModuleType]:
-    found = pkgutil.walk_packages(checks.__path__, f"{checks.__name__}.")
-    return [
-        importlib.import_module(each.name) for each in found if not each.name.startswith(without)
-    ]
+    """`without` names modules and packages directly under `envdoctor.checks`."""
+    return list(_walk(checks, without))
+
+
+def _walk(package: ModuleType, without: tuple[str, ...] = ()) -> Iterator[ModuleType]:
+    for found in pkgutil.iter_modules(package.__path__):
+        if found.name not in without:
+            yield (module := importlib.import_module(f"{package.__name__}.{found.name}"))
+            yield from _walk(module) if found.ispkg else ()

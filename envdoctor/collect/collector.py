@@ -1,23 +1,22 @@
 """One visit to a patient: gathers a snapshot, and stays ready to run experiments on it."""
 
-import importlib
 import os
+import sys
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeVar
 
 from envdoctor import __version__
 from envdoctor.base.errors import DoctorError
-from envdoctor.collect.children import Children
+from envdoctor.collect.children import THEANO_FAMILY, Children
 from envdoctor.collect.environments.description import collect_environment, site_folders
 from envdoctor.collect.environments.interpreter import collect_interpreter
 from envdoctor.collect.environments.patient import Patient
 from envdoctor.collect.gpu import collect_gpu
 from envdoctor.collect.host.cluster_modules import module_tool
 from envdoctor.collect.host.machine import collect_host, collect_shell, parallel_children
-from envdoctor.collect.host.runtime_builds import collect_toolchain
-from envdoctor.collect.host.theano import collect_theano
 from envdoctor.collect.native.elf import NotElf, read_elf
 from envdoctor.collect.native.linking import Linker
 from envdoctor.collect.native.loader import Loader
@@ -26,16 +25,18 @@ from envdoctor.collect.packages.integrity import find_overlaps, inspect_conda_fi
 from envdoctor.collect.packages.inventory import Inventory
 from envdoctor.collect.packages.modules import ModuleFinder
 from envdoctor.collect.tpu import collect_tpu
-from envdoctor.collect.trials.experiments import ExperimentRunner
-from envdoctor.collect.trials.imports import Trials
-from envdoctor.collect.trials.targets import ImportTargets
 from envdoctor.model.experiments import Experiment, Trial
 from envdoctor.model.finding import Skipped
 from envdoctor.model.interpreter import Interpreter, PathEntry
 from envdoctor.model.native import NativeCode, Rivalry
 from envdoctor.model.packages import Distribution
-from envdoctor.model.requirements import dependencies
 from envdoctor.model.snapshot import Snapshot
+from envdoctor.model.theano import TheanoSetup
+from envdoctor.model.toolchain import Toolchain
+
+if TYPE_CHECKING:  # a quick check of a healthy environment tries nothing
+    from envdoctor.collect.trials.experiments import ExperimentRunner
+    from envdoctor.collect.trials.imports import Trials
 
 T = TypeVar("T")
 _Linked = tuple[tuple[NativeCode, ...], tuple[Rivalry, ...]]
@@ -66,10 +67,9 @@ class Collector:
         self, children: Children, quick: bool, timeout: float, progress: Callable[[str], None]
     ) -> None:
         self._children, self._quick, self._progress = children, quick, progress
-        self._trials = Trials(children, parallel_children(), timeout, progress)
         self._inventory: Inventory | None = None
         self._timeout = timeout
-        self._experiments: ExperimentRunner | None = None
+        self._interpreter: Interpreter | None = None
         self._skipped = list(children.patient.skipped)
 
     def collect(
@@ -80,7 +80,6 @@ class Collector:
         self._progress("starting the interpreter")
         with ThreadPoolExecutor(1) as pool:
             pool.submit(meanwhile)
-            pool.submit(importlib.import_module, "packaging.metadata")  # slow, and needed next
             interpreter, failure = collect_interpreter(self._children)
         snapshot = Snapshot(
             environment=collect_environment(patient, interpreter),
@@ -96,9 +95,9 @@ class Collector:
         return replace(snapshot, distributions=_listed(patient), skipped=patient.skipped)
 
     def experiment(self, snapshot: Snapshot, wanted: Sequence[Experiment]) -> Snapshot:
-        experiments = self._experiments
-        if not experiments:
+        if not self._inventory:
             return snapshot
+        experiments = self._experiments
         with ThreadPoolExecutor(self._trials.workers) as pool:
             results = tuple(pool.map(lambda each: experiments.run(each, snapshot), wanted))
         imported = tuple(sorted(self._trials.loaded))
@@ -123,28 +122,21 @@ class Collector:
     def _with_packages(
         self, snapshot: Snapshot, interpreter: Interpreter, only: Collection[str] | None
     ) -> Snapshot:
-        children = self._children
         self._progress("reading the installed packages")
-        self._inventory = inventory = Inventory(interpreter.path, interpreter.prefix)
-        finder = ModuleFinder(inventory, interpreter)
-        listed = [] if self._quick else [item.distribution for item in inventory.installed]
-        needs = dependencies(listed, interpreter.markers)
-        targets = ImportTargets(inventory, interpreter, finder, needs)
-        self._experiments = ExperimentRunner(
-            inventory, targets, self._trials, children.patient.environ
-        )
-        trials: tuple[Trial, ...] = ()
+        inventory = Inventory(interpreter.path, interpreter.prefix)
+        self._interpreter, self._inventory = interpreter, inventory
         if self._quick:
-            snapshot = self._read_files(snapshot, interpreter, inventory, finder)
-        else:
-            with ThreadPoolExecutor(1) as pool:  # the children import while this thread reads
-                routine = [
-                    each for each in targets.routine() if only is None or each[1].name in only
-                ]
-                running = pool.submit(self._trials.run_all, routine, needs)
-                snapshot = self._read_files(snapshot, interpreter, inventory, finder)
-                snapshot = self._with_foreign_data(snapshot, inventory)
-                trials = self._attempt("imports", lambda: tuple(running.result()), ())
+            snapshot = self._read_files(snapshot, interpreter, inventory)
+            return replace(snapshot, skipped=tuple(self._skipped))
+        with ThreadPoolExecutor(1) as pool:  # the children import while this thread reads
+            needs, targets = self._experiments.needs, self._experiments.targets.routine()
+            routine = [each for each in targets if only is None or each[1].name in only]
+            running = pool.submit(self._trials.run_all, routine, needs)
+            snapshot = self._read_files(snapshot, interpreter, inventory)
+            snapshot = self._with_foreign_data(snapshot, inventory)
+            trials: tuple[Trial, ...] = self._attempt(
+                "imports", lambda: tuple(running.result()), ()
+            )
         return replace(
             snapshot,
             trials=trials,
@@ -152,15 +144,25 @@ class Collector:
             skipped=tuple(self._skipped),
         )
 
+    @cached_property
+    def _trials(self) -> "Trials":
+        from envdoctor.collect.trials.imports import Trials
+
+        return Trials(self._children, parallel_children(), self._timeout, self._progress)
+
+    @cached_property
+    def _experiments(self) -> "ExperimentRunner":
+        from envdoctor.collect.trials.experiments import ExperimentRunner
+
+        assert self._inventory and self._interpreter
+        environ = self._children.patient.environ
+        return ExperimentRunner(self._inventory, self._interpreter, self._trials, environ)
+
     def _read_files(
-        self,
-        snapshot: Snapshot,
-        interpreter: Interpreter,
-        inventory: Inventory,
-        finder: ModuleFinder,
+        self, snapshot: Snapshot, interpreter: Interpreter, inventory: Inventory
     ) -> Snapshot:
         attempt, children, installed = self._attempt, self._children, inventory.installed
-        loader = self._loader(interpreter)
+        loader, finder = self._loader(interpreter), ModuleFinder(inventory, interpreter)
 
         def link() -> _Linked:
             if not loader:
@@ -182,18 +184,28 @@ class Collector:
             overlaps=attempt("mixed", lambda: tuple(find_overlaps(inventory)), ()),
             leftovers=attempt("mixed", lambda: tuple(finder.leftovers()), ()),
             copies=attempt("shadow", lambda: tuple(finder.contested()), ()),
-            toolchain=attempt(
-                "toolchain",
-                lambda: collect_toolchain(children, inventory, interpreter, self._quick),
-                None,
-            ),
+            toolchain=attempt("toolchain", lambda: self._toolchain(inventory, interpreter), None),
             has_site_modules=bool(module_tool(children.patient.environ)),
-            theano=attempt(
-                "theano", lambda: tuple(collect_theano(children, inventory, interpreter)), ()
-            ),
+            theano=attempt("theano", lambda: self._theano(inventory, interpreter), ()),
             gpu=attempt("gpu", lambda: collect_gpu(children, inventory, loader), None),
             tpu=attempt("tpu", lambda: collect_tpu(children), None),
         )
+
+    def _toolchain(self, inventory: Inventory, interpreter: Interpreter) -> Toolchain | None:
+        """None where nothing is installed that compiles at run time."""
+        if sys.platform != "linux" or not (inventory.get("torch") or inventory.get("triton")):
+            return None
+        from envdoctor.collect.host.runtime_builds import collect_toolchain
+
+        return collect_toolchain(self._children, inventory, interpreter, self._quick)
+
+    def _theano(self, inventory: Inventory, interpreter: Interpreter) -> tuple[TheanoSetup, ...]:
+        installed = {module for item in inventory.installed for module in item.distribution.modules}
+        if not (modules := [module for module in THEANO_FAMILY if module in installed]):
+            return ()
+        from envdoctor.collect.host.theano import collect_theano
+
+        return tuple(collect_theano(module, self._children, interpreter) for module in modules)
 
     def _with_foreign_data(self, snapshot: Snapshot, inventory: Inventory) -> Snapshot:
         from envdoctor.collect.packages.foreign_data import foreign_data

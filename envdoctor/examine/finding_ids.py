@@ -6,15 +6,18 @@ from fnmatch import fnmatchcase
 
 from envdoctor.base.errors import DoctorError
 from envdoctor.base.text import did_you_mean
-from envdoctor.checks.engine.registry import all_kinds
 from envdoctor.model.finding import Verdict
 
 
 def finding_ids(patterns: Sequence[str] | None) -> set[str]:
     """The ids that these name: whole ids, areas or wildcards, also comma-separated."""
-    known = [kind.id for kind in all_kinds()] if patterns else []
+    if not patterns:
+        return set()
+    from envdoctor.checks.engine.registry import all_kinds
+
+    known = [kind.id for kind in all_kinds()]
     chosen = set()
-    for pattern in (word.strip().lower() for given in patterns or () for word in given.split(",")):
+    for pattern in (word.strip().lower() for given in patterns for word in given.split(",")):
         found = {id_ for id_ in known if fnmatchcase(id_, pattern) or id_.startswith(f"{pattern}.")}
         if not found:
             names = [*known, *{id_.split(".")[0] for id_ in known}]

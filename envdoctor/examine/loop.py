@@ -5,12 +5,9 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from envdoctor.base.immutable import immutable
-from envdoctor.checks.engine.judge import judge
-from envdoctor.checks.engine.registry import all_checks
 from envdoctor.collect.children import Children
 from envdoctor.collect.collector import Collector
 from envdoctor.collect.environments.patient import Patient
-from envdoctor.collect.redacted import redacted
 from envdoctor.model.actions import Install, Realign, Rebuild
 from envdoctor.model.finding import Finding, Severity, Skipped, Verdict
 from envdoctor.model.interpreter import Interpreter
@@ -58,7 +55,10 @@ def examine(
     calls, failing = (scope.calls, scope.failing) if scope else (calls, frozenset())
     with Children(patient) as children:
         collector = Collector(children, quick, timeout, progress)
-        snapshot = collector.collect(all_checks, scope.imports if scope else None)
+        snapshot = collector.collect(_load_checks, scope.imports if scope else None)
+        from envdoctor.checks.engine.judge import judge
+        from envdoctor.collect.redacted import redacted
+
         if project:
             from envdoctor.collect.code.lookups import with_project
 
@@ -83,6 +83,13 @@ def examine(
     if not quick or _names_a_package(verdict, snapshot):
         snapshot = collector.arrivals(snapshot)
     return Examination(snapshot, _with_arrivals(verdict, snapshot))
+
+
+def _load_checks() -> None:
+    """Not at the top of this file, so that they load while the patient's interpreter starts."""
+    from envdoctor.checks.engine.registry import common_checks
+
+    common_checks()
 
 
 def _names_a_package(verdict: Verdict, snapshot: Snapshot) -> bool:
@@ -125,4 +132,7 @@ def _installs(finding: Finding) -> bool:
 
 def review(snapshot: Snapshot) -> Verdict:
     """Judge a saved snapshot. An experiment that it holds no result for is listed as skipped."""
+    from envdoctor.checks.engine.judge import judge
+    from envdoctor.collect.redacted import redacted
+
     return _with_arrivals(judge(redacted(snapshot))[0], snapshot)

@@ -275,6 +275,11 @@ class GpuFacts:
     interconnect: Interconnect | None = None
 
     @property
+    def is_empty(self) -> bool:
+        """There is no GPU, no driver, and no framework that could want them."""
+        return not (self.adapters or self.driver or self.cards or self.builds)
+
+    @property
     def usable_cards(self) -> tuple[Card, ...]:
         """The cards that CUDA offers to this shell, in CUDA's order."""
         offered = [card for card in self.cards if card.cuda_index is not None]

@@ -1,6 +1,7 @@
 """The wheel tags that the patient's interpreter accepts. `packaging` knows only the doctor's."""
 
 import re
+from functools import lru_cache
 
 from packaging import tags
 
@@ -22,16 +23,23 @@ _PIP_WITH_PACKAGING = (20,)  # before it, pip had a shorter list of its own
 
 def supported_tags(interpreter: Interpreter) -> list[tags.Tag]:
     """The best first."""
-    release, found = interpreter.release, platforms(interpreter)
-    short = tags.INTERPRETER_SHORT_NAMES.get(interpreter.implementation, interpreter.implementation)
+    found = tuple(platforms(interpreter))
+    return list(_tags(interpreter.implementation, interpreter.release, interpreter.abi, found))
+
+
+@lru_cache(maxsize=16)  # there are about a thousand, and every round of checks asks again
+def _tags(
+    implementation: str, release: tuple[int, ...], abi: str, found: tuple[str, ...]
+) -> tuple[tags.Tag, ...]:
+    short = tags.INTERPRETER_SHORT_NAMES.get(implementation, implementation)
     name = f"{short}{release[0]}{release[1]}"
     if short == "cp":
         # From 3.8 a debug build also loads ordinary modules.
-        plain = interpreter.abi.replace("d", "") if release >= (3, 8) else interpreter.abi
-        specific = tags.cpython_tags(release, list(dict.fromkeys([interpreter.abi, plain])), found)
+        plain = abi.replace("d", "") if release >= (3, 8) else abi
+        specific = tags.cpython_tags(release, list(dict.fromkeys([abi, plain])), found)
     else:
-        specific = tags.generic_tags(name, [interpreter.abi], found)
-    return [*specific, *tags.compatible_tags(release, "pp3" if short == "pp" else name, found)]
+        specific = tags.generic_tags(name, [abi], found)
+    return (*specific, *tags.compatible_tags(release, "pp3" if short == "pp" else name, found))
 
 
 def tags_of_pip(interpreter: Interpreter, pip: tuple[int, ...] | None) -> set[tags.Tag]:

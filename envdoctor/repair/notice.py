@@ -1,6 +1,6 @@
 """The word on an interrupted repair. Every command imports this, so it imports little."""
 
-import os
+import glob
 
 from envdoctor.base.folders import state_folder
 from envdoctor.collect.environments.patient import Patient
@@ -11,7 +11,8 @@ def interruption_notice(patient: Patient, running: bool = True) -> str | None:
 
     `running` is False for a caller that holds the lock, and so knows that the repair is dead.
     """
-    if not os.path.isdir(state_folder(patient.environ)):
+    attempts = f"{glob.escape(state_folder(patient.environ))}/repairs/*/*"  # of all environments
+    if not (glob.glob(f"{attempts}/is-applying") or glob.glob(f"{attempts}/is-undoing")):
         return None
     from envdoctor.repair.apply.journal import Journal
 

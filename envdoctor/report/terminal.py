@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Sequence
 
 from envdoctor.base.text import count, listing
 from envdoctor.checks.calls import BROKEN
-from envdoctor.checks.gpu.libraries import UNUSED_TOOLKIT
 from envdoctor.checks.project import KERNEL
 from envdoctor.checks.shell import OTHER_ENVIRONMENT
 from envdoctor.examine.summary import area_marks, describe
@@ -27,7 +26,8 @@ _AREA_MARKS = {
     "skipped": ("–", "dim"),
 }
 _MOST_WARNINGS, _MOST_BROKEN_REFERENCES, _MOST_EVIDENCE = 6, 3, 3
-_ALWAYS_SHOWN = (OTHER_ENVIRONMENT.id, UNUSED_TOOLKIT.id, KERNEL.id)
+# One is spelt out, since its kind would load the GPU's checks.
+_ALWAYS_SHOWN = (OTHER_ENVIRONMENT.id, "gpu.toolkit-unused", KERNEL.id)
 
 
 def print_report(

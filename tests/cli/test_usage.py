@@ -59,4 +59,5 @@ def test_a_quick_check_in_a_pipe_loads_no_library_that_it_does_not_use(lab):
     command = ["-m", "envdoctor", "check", "--quick", "--python", lab.python]
     done = lab.run(sys.executable, "-X", "importtime", *command)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "typer" in loaded and loaded.isdisjoint({"rich", "pefile", "requests"})
+    assert "typer" in loaded and loaded.isdisjoint({"rich", "pefile", "requests", "email"})
+    assert loaded.isdisjoint({"envdoctor.collect.trials", "envdoctor.collect.host.theano"})

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import field, replace
+from typing import TYPE_CHECKING
 
 from envdoctor.base.errors import DoctorError
 from envdoctor.base.files import list_folder, read_text
@@ -14,7 +15,9 @@ from envdoctor.base.shell_variables import shell_environ
 from envdoctor.collect.environments.kind import is_conda, is_venv
 from envdoctor.model.finding import Skipped
 from envdoctor.model.interpreter import Environment
-from envdoctor.rules.commands.context import CommandContext
+
+if TYPE_CHECKING:  # it loads `packaging`, for which the interpreter's start is not to wait
+    from envdoctor.rules.commands.context import CommandContext
 
 _ON_WINDOWS = sys.platform == "win32"
 _POSIX_LAYOUTS = ("bin/python", "bin/python3")
@@ -46,8 +49,10 @@ class Patient:
         return os.path.dirname(folder) if is_scripts else folder
 
     @property
-    def context(self) -> CommandContext:
+    def context(self) -> "CommandContext":
         """For commands that need only its path and the user's shell."""
+        from envdoctor.rules.commands.context import CommandContext
+
         environment = Environment(
             self.executable, self.prefix, activated_by=dict(self.activated_by)
         )

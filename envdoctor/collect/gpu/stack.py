@@ -14,9 +14,7 @@ from envdoctor.collect.gpu.fatbin import in_order, read_gpu_code
 from envdoctor.collect.gpu.frameworks import read_frameworks
 from envdoctor.collect.gpu.hardware import collect_gpu_hardware
 from envdoctor.collect.gpu.libraries import LibraryCopies, Process
-from envdoctor.collect.gpu.packages import with_packages
 from envdoctor.collect.gpu.reading import Reading
-from envdoctor.collect.gpu.xla import read_xla_tools
 from envdoctor.collect.native.loader import Loader
 from envdoctor.collect.packages.inventory import Inventory
 from envdoctor.knowledge.gpu_libraries import cuda_of_ptx, file_numbers, stem_of
@@ -47,6 +45,8 @@ def collect_gpu(
     readings = list(read_frameworks(inventory))
     folders: list[str] = []
     if facts.driver:
+        from envdoctor.collect.gpu.packages import with_packages
+
         environ = children.patient.environ
         readings = list(with_packages(readings, inventory, facts.driver.cuda))
         facts = replace(facts, toolkits=_find_toolkits(environ, inventory.prefix, root))
@@ -65,6 +65,8 @@ def collect_gpu(
             libraries, finds_wheels = process.libraries(), process.finds_wheels()
             build = _with_cudnn(replace(build, libraries=libraries, finds_wheels=finds_wheels))
         if facts.usable_cards and not hardware and build.framework in ("jax", "tensorflow"):
+            from envdoctor.collect.gpu.xla import read_xla_tools
+
             tools = read_xla_tools(build, inventory, children, facts.toolkits, root)
             build = replace(build, xla=tools)
         if is_torch:

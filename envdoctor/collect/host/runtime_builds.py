@@ -4,7 +4,6 @@ import ast
 import contextlib
 import os
 import re
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -34,11 +33,8 @@ _SMALL_PACKAGE = 40  # modules; in a larger one, what a function builds is one f
 
 def collect_toolchain(
     children: Children, inventory: Inventory, interpreter: Interpreter, quick: bool
-) -> Toolchain | None:
-    """None where nothing is installed that compiles at run time."""
+) -> Toolchain:
     torch, environ = inventory.get("torch"), children.patient.environ
-    if sys.platform != "linux" or not (torch or inventory.get("triton")):
-        return None
     folder = torch.path("torch") if torch else ""
     cuda = abi_of_torch(folder).cuda if torch else ()
     named = any(map(environ.get, HOME_VARIABLES))

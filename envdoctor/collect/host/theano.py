@@ -13,23 +13,14 @@ from envdoctor.base.files import read_bytes
 from envdoctor.base.folders import home_folder
 from envdoctor.base.process import run
 from envdoctor.base.text import decode, shorten
-from envdoctor.collect.children import THEANO_FAMILY, Children
+from envdoctor.collect.children import Children
 from envdoctor.collect.environments.patient import on_path
 from envdoctor.collect.native.elf import NotElf, read_elf
 from envdoctor.collect.packages.integrity import SAMPLE
-from envdoctor.collect.packages.inventory import Inventory
 from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.theano import Setting, TheanoSetup
 
 _STALE_LOCK_SECONDS = 3600
-
-
-def collect_theano(
-    children: Children, inventory: Inventory, interpreter: Interpreter
-) -> Iterator[TheanoSetup]:
-    installed = {module for item in inventory.installed for module in item.distribution.modules}
-    for module in filter(installed.__contains__, THEANO_FAMILY):
-        yield _setup(module, children, interpreter)
 
 
 def parse_flags(text: str, source: str) -> Iterator[Setting]:
@@ -54,7 +45,7 @@ def parse_settings_file(data: bytes, path: str) -> Iterator[Setting]:
             yield Setting(start + name.replace("__", "."), value, path)
 
 
-def _setup(module: str, children: Children, interpreter: Interpreter) -> TheanoSetup:
+def collect_theano(module: str, children: Children, interpreter: Interpreter) -> TheanoSetup:
     environ, name = children.patient.environ, module.upper()
     home = home_folder(environ)
 

@@ -10,7 +10,7 @@ from envdoctor.collect.host.cluster_modules import find_modules
 from envdoctor.collect.host.runtime_builds import runtime_builds
 from envdoctor.collect.packages.integrity import files_with_wrong_hash
 from envdoctor.collect.packages.inventory import Inventory
-from envdoctor.collect.packages.modules import leftover_namespaces
+from envdoctor.collect.packages.modules import ModuleFinder, leftover_namespaces
 from envdoctor.collect.packages.source_imports import unguarded_imports
 from envdoctor.collect.trials.halving import narrow
 from envdoctor.collect.trials.imports import Trials
@@ -33,6 +33,8 @@ from envdoctor.model.experiments import (
     UseTogether,
     VerifyFiles,
 )
+from envdoctor.model.interpreter import Interpreter
+from envdoctor.model.requirements import dependencies
 from envdoctor.model.snapshot import Snapshot
 
 _NAMED_SUSPECTS = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -43,12 +45,15 @@ class ExperimentRunner:
     def __init__(
         self,
         inventory: Inventory,
-        targets: ImportTargets,
+        interpreter: Interpreter,
         trials: Trials,
         environ: Mapping[str, str],
     ) -> None:
-        self._inventory, self._targets, self._trials = inventory, targets, trials
-        self._environ = environ
+        self._inventory, self._trials, self._environ = inventory, trials, environ
+        listed = [item.distribution for item in inventory.installed]
+        self.needs = dependencies(listed, interpreter.markers)
+        finder = ModuleFinder(inventory, interpreter)
+        self.targets = ImportTargets(inventory, interpreter, finder, self.needs)
         self._variables = sorted(set(environ) - {*_NEVER_SUSPECT})
 
     def run(self, experiment: Experiment, snapshot: Snapshot) -> Result:
@@ -63,7 +68,7 @@ class ExperimentRunner:
                 loading = how_loaded(self._inventory.at(path), library)
                 return Result(experiment, (loading,) if loading else ())
             case ImportThoroughly(path, extra):
-                target = self._targets.thorough(self._inventory.at(path), extra)
+                target = self.targets.thorough(self._inventory.at(path), extra)
                 trials = self._trials.alone(target) if target else ()
                 return Result(experiment, trials=tuple(trials))
             case Isolate(name, statement):
@@ -105,7 +110,7 @@ class ExperimentRunner:
         return leftover_namespaces(self._inventory)
 
     def _step(self, path: str, part: str) -> Step | None:
-        target = self._targets.thorough(self._inventory.at(path), [part])
+        target = self.targets.thorough(self._inventory.at(path), [part])
         return (target, part if part in target.parts else target.module) if target else None
 
     def _cures(self, target: ImportTarget, snapshot: Snapshot) -> Iterator[tuple[str, ...]]:

@@ -159,7 +159,7 @@ def check_in(module, *outcomes):
 @pytest.fixture
 def judged(monkeypatch):
     def run(*checks, **facts):
-        monkeypatch.setattr("envdoctor.checks.engine.judge.all_checks", lambda: list(checks))
+        monkeypatch.setattr("envdoctor.checks.engine.judge.checks_for", lambda _: list(checks))
         return judge(snapshot(**facts))
 
     monkeypatch.delenv("ENVDOCTOR_DEBUG", raising=False)

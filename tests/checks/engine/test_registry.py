@@ -1,0 +1,31 @@
+"""Checks are left unloaded only where they would say nothing."""
+
+import pytest
+from support.snapshots import failed, shell, snapshot
+
+from envdoctor.checks.engine.case import Case
+from envdoctor.checks.engine.registry import all_checks, checks_for, common_checks
+from envdoctor.model.gpu import GpuFacts, Visibility
+
+pytestmark = pytest.mark.core
+
+ERRORS = {
+    "torch": "OSError: libcudnn.so.9: cannot open shared object file: No such file or directory",
+    "jax": "RuntimeError: Unable to initialize backend 'tpu'",
+    "cupy": "ImportError: DLL load failed while importing _core",
+    "aesara": "RuntimeError: Compilation failed: g++ not found",
+}
+
+
+@pytest.mark.parametrize("wsl", [False, True])
+def test_a_check_that_is_left_out_has_nothing_to_say(wsl):
+    variables = {"CUDA_VISIBLE_DEVICES": "0,x", "CUDA_HOME": "/gone", "CC": "none"}
+    sick = snapshot(
+        **dict.fromkeys(ERRORS, "1.0"),
+        trials=[failed(name, error) for name, error in ERRORS.items()],
+        shell=shell(**variables),
+        gpu=GpuFacts(visibility=Visibility(variables=variables, container=True, wsl=wsl)),
+    )
+    left_out = set(all_checks()) - set(checks_for(sick))
+    assert left_out and left_out == set(all_checks()) - set(common_checks())
+    assert [outcome for check in left_out for outcome in check(Case(sick))] == []
