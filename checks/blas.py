@@ -194,7 +194,7 @@ def threads(case: Case) -> Iterator[Outcome]:
             f"{max(over.values())} threads will compete for the {count(allowed, 'core')} that this"
             " process may use",
             [
-                Evidence(f"{who}: {n} threads", "the shell" if who in asked else "a first use")
+                Evidence(f"{who}: {n} threads", "the shell" if who in asked else "a short test")
                 for who, n in over.items()
             ],
             Fix(

@@ -211,7 +211,7 @@ def _clash(
         failed, reverse = trials
         # A part that neither package loads by itself may be one that nobody uses.
         is_error = failed.step == "import" or (failed.step == "use" and is_reached)
-        said = f"{failed.statement}, and a first use" if failed.step == "use" else failed.statement
+        said = f"{failed.statement}, and a short test" if failed.step == "use" else failed.statement
         shown = replace(failed, step="import", statement=said)
         outcome = "works" if reverse.outcome == "ok" else "fails too"
         evidence = [

@@ -22,13 +22,13 @@ from envdoctor.model.paths import basename, dirname, is_absolute, is_within
 VARIABLE = Kind(
     "shell.variable",
     Layer.SHELL,
-    "An import or a first use fails, and passes when it is run again without one variable.",
+    "An import or a short test fails, and passes when it is run again without one variable.",
 )
 FOREIGN_DATA = Kind(
     "shell.foreign-data",
     Layer.ADVICE,
     "A variable that a package reads leads to another installation's copy of its data or plugins."
-    " It is a note where the package's first use passes.",
+    " It is a note where the package's short test passes.",
 )
 OTHER_ENVIRONMENT = Kind(
     "shell.other-environment",

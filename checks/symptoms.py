@@ -11,16 +11,16 @@ from envdoctor.checks.engine.registry import Outcome, check
 from envdoctor.checks.engine.suspects import Kind, Layer
 from envdoctor.model.finding import Fix, Severity, Skipped
 
-ERROR = Kind("symptom.error", Layer.SYMPTOM, "An import or a first use fails, for no cause found.")
+ERROR = Kind("symptom.error", Layer.SYMPTOM, "An import or a short test fails, for no cause found.")
 CRASH = Kind(
     "symptom.crash",
     Layer.SYMPTOM,
-    "An import or a first use kills the process, for no cause found.",
+    "An import or a short test kills the process, for no cause found.",
 )
 HANG = Kind(
     "symptom.hang",
     Layer.SYMPTOM,
-    "An import or a first use does not end within `--timeout`, or stalls without using the CPU.",
+    "An import or a short test does not end within `--timeout`, or stalls without using the CPU.",
 )
 
 _BY_OUTCOME = {
@@ -73,6 +73,6 @@ def _gravity(case: Case, failure: Failure) -> Severity:
 @check
 def not_imported(case: Case) -> Iterator[Outcome]:
     if case.interpreter and case.snapshot.quick:
-        yield Skipped("imports", "imports and first uses", "--quick only reads")
+        yield Skipped("imports", "imports and short tests", "--quick only reads")
     elif checkouts := [str(d) for d in case.packages.active if d.editable]:
         yield Skipped("checkouts", f"importing {listing(checkouts)}", "a checkout is your own code")

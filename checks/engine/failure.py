@@ -72,7 +72,7 @@ class Failure:
     @property
     def action(self) -> str:
         trial = self.trial
-        return f"first use of {trial.module}" if trial.step == "use" else trial.statement
+        return f"a short test of {trial.module}" if trial.step == "use" else trial.statement
 
     def touches(self, path: str) -> bool:
         """The traceback or the message names this file, or something in this folder."""

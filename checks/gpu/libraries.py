@@ -134,11 +134,11 @@ def _too_old(
     culprits = [LIBRARY_PATH, winner.path] if by_variable else [winner.owner or winner.path]
     origin = f" from {LIBRARY_PATH}" if by_variable else ""
     later = [copy.path for copy in library.candidates[1:] if copy.satisfies]
-    passed_over = [Evidence(f"passed over: {path}", path) for path in later[:1]]
+    unused = [Evidence(f"not used: {path}", path) for path in later[:1]]
     return TOO_OLD.suspect(
         [*culprits, library.soname, build.distribution, wheel_of(library, build)],
         f"{build} loads {_named(library)}{origin}, which {fault}",
-        [_loaded(library), evidence, *passed_over],
+        [_loaded(library), evidence, *unused],
         restore(stack, build, library),
         severity=Severity.ERROR,
         follows_from=[*culprits, library.soname],

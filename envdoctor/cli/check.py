@@ -58,7 +58,8 @@ def check(
     started = time.monotonic()
     from envdoctor.examine.loop import examine, review
     from envdoctor.examine.settings import load_settings
-    from envdoctor.report.screen import live_progress, print_json
+    from envdoctor.report.progress import LiveProgress
+    from envdoctor.report.screen import print_json
 
     settings = load_settings().overruled(only, ignore, strict, timeout)
     if source and python:
@@ -76,7 +77,7 @@ def check(
         verdict = review(snapshot)
     else:
         patient = options.patient(python, own.folder if own else None)
-        with live_progress() as progress:
+        with LiveProgress() as progress:
             visit = partial(
                 examine, calls=True, quick=quick, timeout=settings.timeout, progress=progress
             )
@@ -105,9 +106,10 @@ def _check_all(settings: "Settings", quick: bool, verbose: bool, as_json: bool) 
     from envdoctor.examine.all_environments import check_all
     from envdoctor.repair.notice import interruption_notice
     from envdoctor.report.all_environments import all_environments_fields, print_all_environments
-    from envdoctor.report.screen import live_progress, print_json
+    from envdoctor.report.progress import LiveProgress
+    from envdoctor.report.screen import print_json
 
-    with live_progress() as progress:
+    with LiveProgress() as progress:
         found = check_all(settings, quick, progress, interruption_notice)
     if as_json:
         print_json(all_environments_fields(found))

@@ -24,9 +24,10 @@ def diff(
     """Compare two environments, and say which differences can change results or break a program."""
     from envdoctor.diff.sides import compare_named
     from envdoctor.report.diff import print_comparison
-    from envdoctor.report.screen import live_progress, print_json
+    from envdoctor.report.progress import LiveProgress
+    from envdoctor.report.screen import print_json
 
-    with live_progress() as progress:
+    with LiveProgress() as progress:
         compared = compare_named(a, b, quick, timeout, progress)
     comparison = compared.comparison
     if as_json:

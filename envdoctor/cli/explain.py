@@ -38,7 +38,8 @@ def explain(
     from envdoctor.explain.recipient import addressed_to, for_patient, for_project
     from envdoctor.explain.remedy import Failure
     from envdoctor.report.explain import print_explanation
-    from envdoctor.report.screen import Screen, live_progress, print_json
+    from envdoctor.report.progress import LiveProgress
+    from envdoctor.report.screen import Screen, print_json
 
     patient = None if python is None else options.patient(python)
     if file in (None, "-") and sys.stdin and sys.stdin.isatty():
@@ -46,14 +47,15 @@ def explain(
         print(f"Paste the error, then press {end} on an empty line.", file=sys.stderr)
     transcript = read_log(file)
     recipient = for_patient(patient) if patient else for_project(shell_environ())
-    explanation, snapshot = explain_text(transcript, recipient.context), None
+    with LiveProgress("Reading the error"):
+        explanation, snapshot = explain_text(transcript, recipient.context), None
     errors = last_errors(transcript)
     if innocent := acquitted(explanation, errors):
         explanation = innocent
     elif patient:
         from envdoctor.explain.examining import with_environment
 
-        with live_progress() as progress:
+        with LiveProgress() as progress:
             explanation, snapshot = with_environment(
                 explanation,
                 transcript,
@@ -65,7 +67,8 @@ def explain(
             )
     command = recovered(transcript, errors, recipient.patient.cwd if recipient.patient else ".")
     failure = Failure.of(command, transcript, errors, was_examined=bool(snapshot))
-    explanation = addressed_to(recipient, explanation, snapshot, failure)
+    with LiveProgress("Reading the installed packages"):
+        explanation = addressed_to(recipient, explanation, snapshot, failure)
     if as_json:
         print_json({"python": patient.executable if patient else None, **vars(explanation)})
     else:

@@ -35,17 +35,12 @@ def fix(
         bool, typer.Option("--yes", "-y", help="Apply the cure without asking.")
     ] = False,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Rehearse, print the commands and change nothing.")
+        bool, typer.Option("--dry-run", help="Only try it on a copy, and print the commands.")
     ] = False,
     save: options.Save = False,
     quick: options.Quick = False,
     project: options.Project = None,
-    verify: Annotated[
-        str | None,
-        typer.Option(
-            metavar="COMMAND", help="Your own shell command, which the cure must make pass."
-        ),
-    ] = None,
+    verify: options.Verify = None,
     to: Annotated[
         str | None,
         options.text(
@@ -63,14 +58,7 @@ def fix(
         bool, typer.Option("--allow-breakage", help="With --to: even if something then fails.")
     ] = False,
     timeout: options.RepairTimeout = None,
-    time_limit: Annotated[
-        float | None,
-        typer.Option(
-            min=1,
-            metavar="SECONDS",
-            help="Limit for the whole search.  [default: 600, or ten runs of --verify if longer]",
-        ),
-    ] = None,
+    time_limit: options.TimeLimit = None,
     verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
@@ -104,8 +92,8 @@ def fix(
             raise DoctorError(
                 "--project, --save and --verify need an environment here, and not a snapshot"
             )
-        user = Questions(as_json, yes, CommandContext.of(node))
-        report = session.plan_from(node, goal)
+        with Questions(as_json, yes, CommandContext.of(node)) as user:
+            report = session.plan_from(node, goal)
     else:
         patient = behind_shim(options.choose(python, folder))
         allowed = Permissions(in_use, other_owner, conda_base, breakage)

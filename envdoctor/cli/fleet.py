@@ -113,7 +113,7 @@ def smoke(
         options.text(metavar="TIME", help="Go on with a burn-in, as long as 90s, 10m or 2h."),
     ] = None,
 ) -> "Job":
-    """Prove each device of each host, and find the slow ones."""
+    """Test each device of each host, and find the slow ones."""
     from envdoctor.model.fleet import Job
     from envdoctor.smoke.choices import choose, seconds_of
 
@@ -128,7 +128,7 @@ def onboard(
         typer.Option("--yes", "-y", help="Change the hosts. Without it they are only checked."),
     ] = False,
 ) -> "Job":
-    """Run `envdoctor onboard` on one host and, if that goes well, on the rest."""
+    """Onboard one host and, if that goes well, the rest."""
     from envdoctor.base.stderr import print_error
     from envdoctor.model.fleet import Job
 
@@ -147,7 +147,7 @@ def _run(job: "Job", given: SharedOptions) -> None:
     from envdoctor.lab.fleet.merge import merge
     from envdoctor.lab.fleet.transport import SshOptions
     from envdoctor.lab.onboard.policy_file import find_policy
-    from envdoctor.report.screen import live_progress
+    from envdoctor.report.progress import LiveProgress
 
     job = replace(job, policy=find_policy(given.policy), python=given.python)
     hosts = read_hosts(given.hosts or (), given.hostfile or ())
@@ -161,7 +161,7 @@ def _run(job: "Job", given: SharedOptions) -> None:
         connect_timeout=given.connect_timeout,
         timeout=given.timeout or _TIMEOUTS[job.task] + burn_in,
     )
-    with live_progress() as progress:
+    with LiveProgress("Connecting") as progress:
         report = merge(job, run_on_hosts(job, hosts, ssh, progress), baseline)
     publish(report, baseline, given, time.monotonic() - started)
     raise typer.Exit(report.exit_status(given.strict))

@@ -11,10 +11,12 @@ def history(
     """It worked yesterday: list what was installed and what changed beneath, newest first."""
     from envdoctor.history.command import read_history
     from envdoctor.report.history import print_history
+    from envdoctor.report.progress import LiveProgress
     from envdoctor.report.screen import print_json
 
     patient = options.patient(python)
-    found = read_history(patient)
+    with LiveProgress("Reading what was installed, and when"):
+        found = read_history(patient)
     if as_json:
         print_json({"python": patient.executable, **vars(found)})
     else:

@@ -23,13 +23,16 @@ def _pips(*names: str, metavar: str, help: str) -> Any:
 
 def install(
     words: Annotated[
-        list[str] | None, typer.Argument(metavar="REQUIREMENT...", show_default=False)
+        list[str] | None,
+        typer.Argument(metavar="REQUIREMENT...", help="As for pip install.", show_default=False),
     ] = None,
     files: Annotated[
-        list[str] | None, _pips("-r", "--requirement", metavar="FILE", help="All that it lists.")
+        list[str] | None,
+        _pips("-r", "--requirement", metavar="FILE", help="Install all that this file lists."),
     ] = None,
     limits: Annotated[
-        list[str] | None, _pips("-c", "--constraint", metavar="FILE", help="Keep to its limits.")
+        list[str] | None,
+        _pips("-c", "--constraint", metavar="FILE", help="Keep to this file's limits."),
     ] = None,
     editables: Annotated[
         list[str] | None, _pips("-e", "--editable", metavar="DIR", help="A checkout, in place.")
@@ -53,9 +56,7 @@ def install(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Only say whether it would break anything.")
     ] = False,
-    verify: Annotated[
-        str | None, options.text(metavar="COMMAND", help="Your own shell command, which must pass.")
-    ] = None,
+    verify: options.Verify = None,
     save: options.Save = False,
     quick: options.Quick = False,
     project: options.Project = None,
@@ -71,7 +72,7 @@ def install(
 ) -> None:
     """Install on a copy first, at versions that break nothing. `undo` takes it back.
 
-    It also takes pip's other options, such as --extra-index-url, --pre, --no-deps and --group.
+    It also takes pip's other options, such as --pre, --no-deps, --group and --extra-index-url.
     """
     from envdoctor.cli.questions import Questions
     from envdoctor.repair import session

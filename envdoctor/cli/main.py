@@ -89,10 +89,10 @@ def _interrupt(*_: object) -> None:
 
 
 def _fail(message: str) -> None:
-    from envdoctor.base.stderr import print_error
-    from envdoctor.report.screen import print_json
+    from envdoctor.report.screen import Screen, print_json
 
-    print_error(message)
+    if sys.stderr:
+        Screen(sys.stderr).error(message)
     if "--json" in sys.argv[1:] and sys.argv[1] != "run":
         print_json({"error": message})
     sys.exit(2)

@@ -57,7 +57,8 @@ def onboard(
     from envdoctor.lab.onboard.policy_file import find_policy
     from envdoctor.model.fleet import FleetReport, Job
     from envdoctor.report.fleet import fleet_fields, print_host
-    from envdoctor.report.screen import live_progress, print_json
+    from envdoctor.report.progress import LiveProgress
+    from envdoctor.report.screen import print_json
 
     lab = find_policy(policy)
     if python is not None:
@@ -65,7 +66,7 @@ def onboard(
     elif not (lab and lab.environments):
         python = options.patient(None).executable
     job = Job("check" if dry_run else "onboard", lab, python, quick, folder=output)
-    with live_progress() as progress:
+    with LiveProgress() as progress:
         host = run_on_host(job, progress)
     report = FleetReport(job.task, {platform.node(): host})
     if as_json:
@@ -79,10 +80,11 @@ def onboard(
 def _draft(path: str, python: str | None, as_json: bool) -> None:
     from envdoctor.lab.onboard.draft import write_draft
     from envdoctor.report.fleet import print_draft
-    from envdoctor.report.screen import live_progress, print_json
+    from envdoctor.report.progress import LiveProgress
+    from envdoctor.report.screen import print_json
 
     patient = options.patient(python)
-    with live_progress() as progress:
+    with LiveProgress() as progress:
         text, errors = write_draft(path, patient, progress)
     if as_json:
         print_json({"file": path, "policy": text, "findings": errors})

@@ -38,8 +38,17 @@ From = Annotated[
 ]
 Project = Annotated[
     str | None,
+    typer.Option("--project", metavar="DIR", help="Also check what this project's code imports."),
+]
+Verify = Annotated[
+    str | None, text(metavar="COMMAND", help="Your own shell command, which must pass.")
+]
+TimeLimit = Annotated[
+    float | None,
     typer.Option(
-        "--project", metavar="DIR", help="Also what this project's code imports. It is never run."
+        min=1,
+        metavar="SECONDS",
+        help="Limit for the whole search.  [default: 600, or ten runs of --verify if longer]",
     ),
 ]
 Timeout = Annotated[
@@ -89,15 +98,23 @@ def project(folder: str | None, source: str | None) -> "model.Project | None":
     if source:
         raise DoctorError("give --from or --project, not both: a project is tried on this machine")
     from envdoctor.collect.code.reading import read_project
+    from envdoctor.report.progress import LiveProgress
 
-    return read_project(folder)
+    with LiveProgress("Reading the project"):
+        return read_project(folder)
 
 
 def choose(python: str | None, project: str | None = None) -> "Patient":
     """What `--python` names, else the active environment, the project's, or PATH's Python."""
     from envdoctor.collect.environments import choice
+    from envdoctor.report.progress import LiveProgress
 
-    return choice.choose(python, project, _ask_which)
+    def ask(root: str, places: Sequence["Place"]) -> "Place | None":
+        with progress.paused():
+            return _ask_which(root, places)
+
+    with LiveProgress("Finding the environment") as progress:
+        return choice.choose(python, project, ask)
 
 
 def _ask_which(root: str, places: Sequence["Place"]) -> "Place | None":
@@ -117,10 +134,11 @@ def _ask_which(root: str, places: Sequence["Place"]) -> "Place | None":
 
 def patient(python: str | None, project: str | None = None) -> "Patient":
     """As `choose`, with a word on standard error if a repair of it was interrupted."""
-    from envdoctor.base.stderr import print_error
     from envdoctor.repair.notice import interruption_notice
 
     found = choose(python, project)
     if notice := interruption_notice(found):
-        print_error(notice)
+        from envdoctor.report.screen import Screen
+
+        Screen(sys.stderr).error(notice)
     return found

@@ -1,32 +1,37 @@
-"""What `fix` and `undo` ask before they act."""
+"""What `fix`, `install`, `setup` and `undo` ask before they act."""
 
-import contextlib
 import sys
 from collections.abc import Sequence
 
-from envdoctor.base.stderr import Progress
 from envdoctor.base.text import listing
 from envdoctor.model.repair import FixReport, UndoReport
 from envdoctor.repair.request import Dialogue
+from envdoctor.report.progress import LiveProgress
 from envdoctor.report.repair import print_files, print_plan
-from envdoctor.report.screen import Screen, live_progress
+from envdoctor.report.screen import Screen
 from envdoctor.report.undo import print_repairs
 from envdoctor.rules.commands.context import CommandContext
 
 
-class Questions(contextlib.ExitStack):
+class Questions:
     """A progress line that makes way for questions. With --json, all goes to standard error."""
 
     def __init__(
         self, as_json: bool, yes: bool, context: CommandContext, force: bool = False
     ) -> None:
-        super().__init__()
         self.context = context
         self.screen = Screen(sys.stderr if as_json else sys.stdout)
         self.can_ask = not yes and sys.stdin is not None and sys.stdin.isatty()
         self.shown_notes: Sequence[str] | None = None  # set once the plan has been shown
         self._yes, self._force = yes, force
-        self._show: Progress | None = None
+        self.progress = LiveProgress()
+
+    def __enter__(self) -> "Questions":
+        self.progress.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.progress.__exit__()
 
     @property
     def dialogue(self) -> Dialogue:
@@ -35,43 +40,47 @@ class Questions(contextlib.ExitStack):
             self.progress, self.may_download, self.may_build, self.may_apply, saving, self.tell
         )
 
-    def progress(self, text: str) -> None:
-        self._show = self._show or self.enter_context(live_progress())
-        self._show(text)
-
     def tell(self, line: str) -> None:
         """Unlike progress, it stays, and is shown in a pipe too."""
-        self._pause()
-        Screen(sys.stderr).line(line)
+        screen, text = Screen(sys.stderr), line.lstrip()
+        with self.progress.paused():
+            if screen.is_terminal:
+                screen.paragraph(text, line.removesuffix(text), hang=2)
+            else:
+                screen.line(line)
 
     def may_download(self, question: str) -> bool:
         return not self.can_ask or self._ask(f"For {self.context.prefix}: {question}")
 
     def may_build(self, notice: str) -> bool:
-        self._pause()
-        self.screen.paragraph(f"{notice}.", "i ", lead_style="cyan")
-        self.screen.stream.flush()
+        with self.progress.paused():
+            self.screen.paragraph(f"{notice}.", "i ", lead_style="cyan")
+            self.screen.stream.flush()
         return not self.can_ask or self._ask(f"Build it now, on a copy of {self.context.prefix}?")
 
     def may_apply(self, report: FixReport) -> bool:
-        self._pause()
-        print_plan(self.screen, report, self.context)
         self.shown_notes = report.notes
-        undoing = self.context.suggest("undo")
         places = [self.context.prefix] * bool(report.steps) + ["these files"] * bool(report.files)
-        return self._agrees(f"Apply this to {listing(places)}? {undoing} can take it back.")
+        with self.progress.paused():
+            print_plan(self.screen, report, self.context)
+            return self._agrees(f"Apply this to {listing(places)}? `undo` can take it back.")
 
     def may_save(self, report: FixReport) -> bool:
-        print_files(self.screen, report.files)
-        return self._agrees("Change these files too, so that it lasts?")
+        with self.progress.paused():
+            print_files(self.screen, report.files)
+            return self._agrees("Change these files too, so that it lasts?")
 
     def may_take_back(self, plan: UndoReport) -> bool:
+        with self.progress.paused():
+            self.progress("Restoring the files")
+            return self._agrees_to_take_back(plan)
+
+    def _agrees_to_take_back(self, plan: UndoReport) -> bool:
         """`--yes` was given before anyone knew what would break, so it is no consent to that."""
-        self._pause()
         self.screen.line((f"To take back in {self.context.prefix}:", "bold"))
         print_repairs(self.screen, plan.repairs)
         these = "this" if len(plan.repairs) == 1 else "these"
-        question = f"Take back {these} in {self.context.prefix}"
+        question = f"Take {these} back in {self.context.prefix}"
         if not plan.breaks:
             return self._agrees(f"{question}?")
         self.screen.line()
@@ -84,18 +93,20 @@ class Questions(contextlib.ExitStack):
         if self._force or self.can_ask:
             return self._agrees(f"{question}, and break {listing(b.name for b in plan.breaks)}?")
         steps = ("--steps", str(len(plan.repairs))) if len(plan.repairs) > 1 else ()
-        forcing = self.context.suggest("undo", *steps, "--yes", "--force")
+        forcing = self.context.envdoctor("undo", *steps, "--yes", "--force")
         self.screen.line()
-        self.screen.paragraph(f"To take it back all the same: {forcing}")
+        self.screen.command("To take it back all the same: ", forcing)
         return False
 
     def may_forget(self, plan: UndoReport) -> bool:
-        self.screen.line((f"To drop from the history of {self.context.prefix}:", "bold"))
-        print_repairs(self.screen, plan.repairs)
-        return self._agrees(
-            f"Delete the saved files of {self.context.prefix}?"
-            " `undo` can then no longer take these back."
-        )
+        prefix = self.context.prefix
+        with self.progress.paused():
+            self.progress("Deleting the saved files")
+            self.screen.line((f"To drop from the history of {prefix}:", "bold"))
+            print_repairs(self.screen, plan.repairs)
+            return self._agrees(
+                f"Delete the saved files of {prefix}? `undo` can then no longer take these back."
+            )
 
     def _agrees(self, question: str) -> bool:
         self.screen.line()
@@ -105,10 +116,6 @@ class Questions(contextlib.ExitStack):
         return self._yes or (self.can_ask and self._ask(question))
 
     def _ask(self, question: str) -> bool:
-        self._pause()
-        print(self.screen.clean(f"{question} [y/N] "), end="", file=sys.stderr, flush=True)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-    def _pause(self) -> None:
-        self.close()
-        self._show = None
+        with self.progress.paused():
+            Screen(sys.stderr).prompt(f"{question} [y/N]")
+            return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -15,7 +15,9 @@ CONTEXT = {"allow_interspersed_args": False}
 
 
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- COMMAND...", help="As you would type it.")
+    ],
     report: Annotated[
         str | None, typer.Option("--report", metavar="FILE", help="Also write the result as JSON.")
     ] = None,
@@ -33,8 +35,8 @@ def run(
     from envdoctor.base.files import require_writable
     from envdoctor.base.stderr import print_error
     from envdoctor.model.json_text import json_text
+    from envdoctor.report.progress import LiveProgress
     from envdoctor.report.run import print_ending, run_fields
-    from envdoctor.report.screen import live_progress
     from envdoctor.run.program import exit_like, run_program
     from envdoctor.run.verdict import explain_outcome
 
@@ -43,7 +45,7 @@ def run(
         require_writable(report)
     outcome = run_program(command, trace=not no_trace)
     try:
-        with live_progress() as progress:
+        with LiveProgress("Looking for the cause") as progress:
             diagnosis = explain_outcome(outcome, command, quick, progress)
         try:
             if report:

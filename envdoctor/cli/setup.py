@@ -58,15 +58,10 @@ def setup(
     project: Annotated[
         str | None,
         options.text(
-            metavar="DIR", help="A project: the Python and packages of its day, and itself."
+            metavar="DIR", help="A repository, to get the Python and packages of its day."
         ),
     ] = None,
-    verify: Annotated[
-        str | None,
-        options.text(
-            metavar="COMMAND", help="With --project: your own shell command, which has to pass."
-        ),
-    ] = None,
+    verify: options.Verify = None,
     timeout: Annotated[
         float | None,
         typer.Option(min=1, metavar="SECONDS", help="Time limit for --verify.  [default: 900]"),
@@ -91,18 +86,24 @@ def setup(
     tpu: Annotated[bool, typer.Option("--tpu", help="Use a TPU, also where none is seen.")] = False,
     manager: Annotated[
         ManagerName | None,
-        typer.Option(case_sensitive=False, help="[default: the simplest that can do it]"),
+        typer.Option(
+            case_sensitive=False,
+            help="What makes the environment.  [default: the simplest that can]",
+        ),
     ] = None,
     shell: Annotated[
         ShellName | None,
-        typer.Option(case_sensitive=False, help="[default: by the name after -o, or the system]"),
+        typer.Option(
+            case_sensitive=False, help="The script's language.  [default: by the name after -o]"
+        ),
     ] = None,
     prefix: Annotated[
         str | None,
         options.text(metavar="DIR", help="The environment's folder.  [default: ./PACKAGE-env]"),
     ] = None,
     python_version: Annotated[
-        str | None, options.text(metavar="X.Y", help="[default: the one that fits best]")
+        str | None,
+        options.text(metavar="X.Y", help="Its Python.  [default: the best fit]"),
     ] = None,
     as_of: Annotated[
         str | None, options.text(metavar="DATE", help="Take no release after this day.")
@@ -121,17 +122,18 @@ def setup(
             "--output",
             "-o",
             metavar="FILE",
-            help="[default: setup-NAME.sh; in a pipe, standard output]",
+            help="The script.  [default: setup-NAME.sh; in a pipe, standard output]",
         ),
     ] = None,
     run: Annotated[bool, typer.Option("--run", help="Run the script now.")] = False,
     yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="With --project: ask before no download or build.")
+        bool, typer.Option("--yes", "-y", help="With --project: download and build unasked.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Write a script that makes an environment and tests it."""
-    from envdoctor.report.screen import Screen, live_progress, print_json
+    """Write a script that makes an environment and tests it. --run runs it too."""
+    from envdoctor.report.progress import LiveProgress
+    from envdoctor.report.screen import Screen, print_json
     from envdoctor.report.setup import print_script, setup_fields
     from envdoctor.setup import command
     from envdoctor.setup.request import SetupRequest
@@ -177,7 +179,7 @@ def setup(
             " `--project . --verify COMMAND`"
         )
     else:
-        with live_progress() as progress:
+        with LiveProgress() as progress:
             script = command.write_script(request, snapshot, kind, output, progress)
     if output is None and (run or download or (sys.stdout.isatty() and not as_json)):
         output = script.default_path
@@ -203,9 +205,9 @@ def _revive(request: "ProjectRequest", as_json: bool, yes: bool) -> "Revival":
 
     def announce(recipe: "Recipe") -> None:
         user.context = CommandContext("sh", Environment("", recipe.prefix))
-        user.tell("")
-        print_choices(user.screen, recipe)
-        user.screen.stream.flush()
+        with user.progress.paused():
+            print_choices(user.screen, recipe)
+            user.screen.stream.flush()
 
     with Questions(as_json, yes, CommandContext("sh", Environment("", ""))) as user:
         # The environment is this command's own, so a cure for it needs no consent.

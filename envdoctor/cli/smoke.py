@@ -61,15 +61,16 @@ def smoke(
     verbose: options.Verbose = False,
     as_json: options.Json = False,
 ) -> None:
-    """Prove each device, through each framework, with a checked GEMM and convolution."""
-    from envdoctor.report.screen import Screen, live_progress, print_json
+    """Test each device, through each framework, with a matrix product and a convolution."""
+    from envdoctor.report.progress import LiveProgress
+    from envdoctor.report.screen import Screen, print_json
     from envdoctor.report.smoke import print_smoke, smoke_fields
     from envdoctor.smoke.choices import seconds_of
     from envdoctor.smoke.command import run_smoke
 
     seconds = None if duration is None else seconds_of(duration)
     patient = options.patient(python)
-    with live_progress() as progress:
+    with LiveProgress() as progress:
         report = run_smoke(
             patient,
             frameworks=framework or (),

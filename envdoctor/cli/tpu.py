@@ -33,12 +33,14 @@ def check(
     as_json: options.Json = False,
 ) -> None:
     """Say whether this machine's TPU, or a remote one, can be used."""
+    from envdoctor.report.progress import LiveProgress
     from envdoctor.report.screen import Screen, print_json
     from envdoctor.report.tpu import print_check
     from envdoctor.tpu.check import check_tpu
 
     patient = options.patient(python)
-    facts, verdict = check_tpu(patient, address or (), timeout)
+    with LiveProgress("Looking for a TPU"):
+        facts, verdict = check_tpu(patient, address or (), timeout)
     if as_json:
         workers = [
             {"address": each.address, "answer": each.answer, "devices": each.devices}
@@ -85,14 +87,15 @@ def model(
     strict: options.Strict = False,
     as_json: options.Json = False,
 ) -> None:
-    """Name the layers that a TPU does not support, and what to use instead. Needs no TPU."""
+    """Name the layers that a TPU lacks. Says what to use instead, and needs no TPU."""
     from envdoctor.knowledge import tpu as known
-    from envdoctor.report.screen import Screen, live_progress, print_json
+    from envdoctor.report.progress import LiveProgress
+    from envdoctor.report.screen import Screen, print_json
     from envdoctor.report.tpu import print_model
     from envdoctor.tpu.model import examine_model
 
     chip, patient = known.accelerator(accelerator), options.patient(python)
-    with live_progress() as progress:
+    with LiveProgress() as progress:
         report = examine_model(
             patient,
             name,

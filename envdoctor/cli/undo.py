@@ -36,7 +36,7 @@ def undo(
     ] = 0,
     as_json: options.Json = False,
 ) -> None:
-    """Take back the last repair, byte for byte and with no network."""
+    """Take back the last fix or install, byte for byte and with no network."""
     from envdoctor.cli.questions import Questions
     from envdoctor.repair.apply import undo as history
     from envdoctor.report.screen import print_json
@@ -48,14 +48,16 @@ def undo(
         raise DoctorError("--keep goes with --prune")
     patient = options.choose(python)
     with Questions(as_json, yes, patient.context, force) as user:
+        user.progress("Reading the record of repairs")
         if show:
             report = history.list_repairs(patient)
         elif prune:
             report = history.prune(patient, keep, force, user.may_forget)
         else:
             report = history.undo(patient, steps, force, user.may_take_back, user.progress)
+        user.progress("Checking again")
+        errors = history.errors_after(patient, report) if as_json else None
     if as_json:
-        errors = history.errors_after(patient, report)
         print_json({**undo_fields(report, patient.context), "findings": errors})
     else:
         print_undo(user.screen, report, patient.context)

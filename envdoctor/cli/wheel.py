@@ -25,14 +25,14 @@ def wheel(
     as_json: options.Json = False,
 ) -> None:
     """Say why pip refuses a wheel or finds no matching distribution."""
-    from envdoctor.report.screen import Screen, live_progress, print_json
+    from envdoctor.report.progress import LiveProgress
+    from envdoctor.report.screen import Screen, print_json
     from envdoctor.report.wheel import print_answer
     from envdoctor.wheel.command import advisor_for
 
     patient = None if snapshot else options.choose(python)
     python = patient.executable if patient else python
-    with live_progress() as progress:
-        progress("Asking the interpreter and the index")
+    with LiveProgress("Asking the interpreter and the index"):
         answer = advisor_for(python, snapshot, timeout).answer(subject)
     if as_json:
         print_json({"executable": python, **vars(answer)})

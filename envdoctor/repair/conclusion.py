@@ -22,7 +22,7 @@ from envdoctor.repair.rehearse.user_command import without_syncing
 from envdoctor.repair.save.outlook import Outlook, outlook_of
 from envdoctor.repair.treatment import Treatment, noting, report_on
 
-_ONLY_READ = "With --quick, the cure was judged by reading alone: no import or GPU kernel was run."
+_ONLY_READ = "With --quick, the cure was checked by reading alone: no import or GPU kernel was run."
 _NOTHING_TO_RECORD = "This takes no change to the project's files."
 _EARLIER = "That rests on an earlier repair, which the project does not record."
 

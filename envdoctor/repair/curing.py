@@ -73,7 +73,7 @@ def plan_from(snapshot: Snapshot, goal: Goal, environ: Mapping[str, str]) -> Fix
     if not steps:
         return report
     fixing = context.suggest("fix")
-    note = f"A plan from a snapshot cannot be rehearsed. {fixing} on that machine can."
+    note = f"A plan from a snapshot cannot be tried on a copy. {fixing} on that machine can."
     return replace(report, outcome="planned", steps=tuple(steps), notes=(*report.notes, note))
 
 

@@ -89,7 +89,7 @@ class Treatment:
 
     def testbed(self, rehearsal: Rehearsal, narrows: bool = False) -> CloneTestbed:
         def examine_copy(patient: Patient, scope: Scope | None) -> Examination:
-            return self.examine(patient, "Rehearsing", scope)
+            return self.examine(patient, "Checking the copy", scope)
 
         project, first = self.request.project, self.first.snapshot
         return CloneTestbed(

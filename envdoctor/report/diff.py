@@ -39,8 +39,8 @@ def print_comparison(compared: Compared, verbose: bool) -> None:
         verdict = "No difference that matters" if comparison.differences else "No differences"
     screen.paragraph(verdict, style="bold")
     if compared.way_back:
-        screen.paragraph("To get the file's packages (with --verify COMMAND, those that it needs):")
-        screen.line("    ", (compared.way_back, "cyan"))
+        screen.paragraph("To go back to the file's packages:")
+        screen.command("    ", compared.way_back)
 
 
 def _change(difference: Difference) -> str:

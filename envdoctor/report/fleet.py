@@ -106,7 +106,7 @@ def print_draft(path: str, text: str, errors: Sequence[Finding], context: Comman
     if errors:
         screen.paragraph("This machine has errors, so it may be a poor model.", style="red")
     screen.paragraph(f"Wrote {path}. Edit it; then, on each server:")
-    screen.line("    ", (context.line("envdoctor", "onboard", "--policy", path), "cyan"))
+    screen.command("    ", context.line("envdoctor", "onboard", "--policy", path))
 
 
 def _print_speeds(screen: Screen, reports: Iterable[HostReport]) -> None:

@@ -33,8 +33,8 @@ def print_history(history: History, context: CommandContext, verbose: bool) -> N
         screen.paragraph(note, "i ", lead_style="cyan")
     screen.line()
     if events and events[0].installer == ENVDOCTOR:
-        screen.line("To take back the last change:   ", (context.envdoctor("undo"), "cyan"))
-    screen.line("To see whether one broke it:    ", (context.envdoctor("check"), "cyan"))
+        screen.command("To take back the last change: ", context.envdoctor("undo"))
+    screen.command("To see whether a change broke it: ", context.envdoctor("check"))
 
 
 def _print_event(screen: Screen, event: Event, verbose: bool) -> None:

@@ -48,4 +48,4 @@ def print_install(
     for number, choice in enumerate(report.choices, 1):
         screen.paragraph(choice.summary, f"{number}. ")
         for command in choice.commands:
-            screen.line("     ", (command, "cyan"))
+            screen.command("     ", command)

@@ -74,7 +74,7 @@ def print_plan(
                 )
                 screen.paragraph(warning, "       ! ", lead_style="yellow")
         for command in step.commands if with_commands else ():
-            screen.line("     $ ", (command, "cyan"))
+            screen.command("     $ ", command)
     if download := _download([change for step in report.steps for change in step.changes]):
         screen.line()
         screen.paragraph(download)
@@ -180,10 +180,7 @@ def _download(changes: Sequence[Change]) -> str:
     sizes = [
         each.download_bytes for each in changes if each.manager and each.new and not each.compiled
     ]
-    if not sizes:
+    if not (known := sum(filter(None, sizes))):
         return ""
-    known = sum(filter(None, sizes))
-    size = "the index gives no sizes"
-    if known:
-        size = f"at least {disk_size(known)}" if None in sizes else disk_size(known)
-    return f"Download: {size}. It was fetched for the rehearsal, and is not fetched again."
+    size = f"at least {disk_size(known)}" if None in sizes else disk_size(known)
+    return f"Download: {size}, already fetched for the copy."

@@ -62,7 +62,7 @@ def print_revival(revival: Revival, verify: str | None) -> None:
         activate = (
             f"source {shlex.quote(os.path.abspath(os.path.expanduser(recipe.prefix)))}/bin/activate"
         )
-    screen.line("To use it: ", (activate, "cyan"))
+    screen.command("To use it: ", activate)
 
 
 def _label(attempt: Attempt) -> str:

@@ -1,17 +1,14 @@
 """The doors to the terminal: wrapped and coloured for a person, plain in a pipe, or as JSON."""
 
-import contextlib
 import os
 import re
 import shutil
 import sys
 import textwrap
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 from envdoctor.base.redact import redact
-from envdoctor.base.stderr import Progress
 from envdoctor.base.text import printable
 from envdoctor.model.json_text import json_text
 
@@ -23,7 +20,6 @@ _WIDEST = 110
 _CODE = re.compile(r"`[^`\n]+`")
 _HARD_SPACE = "\0"  # no cleaned text has one
 _UNLIMITED = 1 << 16  # columns, so that rich neither wraps nor crops a table
-_SPINNER_DELAY = 1.0  # seconds; shorter work is not to wait for rich to load
 
 
 class Screen:
@@ -47,11 +43,27 @@ class Screen:
         self._print("".join(self._styled(*self._one_line(part)) for part in parts))
 
     def command(self, lead: str, command: str) -> None:
-        """One to paste. A person who has started envdoctor by its path must do so again."""
-        program, space, rest = command.partition(" ")
-        if self.is_terminal and program == "envdoctor" and not shutil.which(program):
-            program = _own_program()
-        self.line(lead, (program + space + rest, "cyan"))
+        """One to paste. Where it does not fit after a lead of words, it gets its own line."""
+        command = self._runnable(command)
+        if self.is_terminal and lead.strip().endswith(":") and len(lead + command) > self.width:
+            self.line(lead.rstrip())
+            lead = " " * (len(lead) - len(lead.lstrip()) + 4)
+        self.line(lead, (command, "cyan"))
+
+    def prompt(self, question: str) -> None:
+        """Wrapped at its words, with the cursor left after it."""
+        lines = self._wrapped(question, self.width - 4)
+        print("\n".join(lines), end=" ", file=self.stream, flush=True)
+
+    def error(self, message: str) -> None:
+        """Why a command could not do its job. Its indented lines are for pasting."""
+        for line in f"envdoctor: {message}".splitlines():
+            if not self.is_terminal:
+                self.line(line)
+            elif line.startswith(" "):
+                self.command(line[: -len(line.lstrip())], line.lstrip())
+            else:
+                self.paragraph(line)
 
     def table(self, rows: Sequence[Sequence[Styled]], indent: int = 0) -> None:
         """Aligned columns, each row on one line. A cell is a `Text`, so none is read as markup."""
@@ -71,16 +83,9 @@ class Screen:
     ) -> None:
         """`text` wrapped after `lead`. Paths, other long words and `code` are never broken."""
         lead = self.clean(lead)
-        lines = textwrap.wrap(
-            _CODE.sub(lambda found: found[0].replace(" ", _HARD_SPACE), self.clean(text)),
-            self.width - len(lead),
-            subsequent_indent=" " * hang,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for number, line in enumerate(lines):
+        for number, line in enumerate(self._wrapped(text, self.width - len(lead), hang)):
             start = " " * len(lead) if number else self._styled(lead, lead_style)
-            self._print(start + self._styled(line.replace(_HARD_SPACE, " "), style))
+            self._print(start + self._styled(line, style))
 
     def clean(self, text: str) -> str:
         text = printable(redact(text))
@@ -89,6 +94,25 @@ class Screen:
             codec = self._encoding if sys.platform == "win32" else "ascii"
             return text.translate(_ASCII).encode(codec, "backslashreplace").decode(codec)
         return text.translate(_ASCII) if self._old_console else text
+
+    def _wrapped(self, text: str, width: int, hang: int = 0) -> list[str]:
+        lines = textwrap.wrap(
+            _CODE.sub(self._unbroken, self.clean(text)),
+            width,
+            subsequent_indent=" " * hang,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        return [line.replace(_HARD_SPACE, " ") for line in lines]
+
+    def _unbroken(self, code: re.Match[str]) -> str:
+        return f"`{self.clean(self._runnable(code[0][1:-1]))}`".replace(" ", _HARD_SPACE)
+
+    def _runnable(self, command: str) -> str:
+        """A person who has started envdoctor by its path must do so again."""
+        if self.is_terminal and command.startswith("envdoctor ") and not shutil.which("envdoctor"):
+            return _own_program() + command.removeprefix("envdoctor")
+        return command
 
     def _one_line(self, part: Styled) -> tuple[str, str]:
         text, style = (part, "") if isinstance(part, str) else part
@@ -129,40 +153,6 @@ def _own_program() -> str:
     script = shutil.which("envdoctor", path=os.path.dirname(sys.executable))
     words = [script] if script else [sys.executable, "-I", "-m", "envdoctor"]
     return join(words, shell_name(os.environ))
-
-
-@contextlib.contextmanager
-def live_progress() -> Iterator[Progress]:
-    """A status line on standard error that vanishes at the end; nothing outside a terminal."""
-    screen = Screen(sys.stderr)
-    if not screen.is_terminal:
-        yield lambda text: None
-        return
-    status, finished = "", threading.Event()
-
-    def report(text: str) -> None:
-        nonlocal status
-        status = screen.clean(text)
-
-    def spin() -> None:
-        from rich.console import Console
-        from rich.live import Live
-        from rich.spinner import Spinner
-        from rich.text import Text
-
-        spinner = Spinner("dots" if screen.clean("✓") == "✓" else "line")
-        with Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=False):
-            while not finished.wait(0.1):
-                spinner.update(text=Text(status, no_wrap=True))
-
-    timer = threading.Timer(_SPINNER_DELAY, spin)
-    timer.start()
-    try:
-        yield report
-    finally:
-        finished.set()
-        timer.cancel()
-        timer.join()
 
 
 def print_json(fields: Mapping[str, Any]) -> None:

@@ -56,4 +56,4 @@ def _print_written(
     size = disk_size(recipe.disk_bytes)
     screen.paragraph(f"Wrote {listing(paths)}. It makes {recipe.prefix}, in up to about {size}.")
     if command:
-        screen.line("Run it with: ", (command, "cyan"))
+        screen.command("Run it with: ", command)

@@ -36,4 +36,4 @@ def print_answer(screen: Screen, answer: WheelAnswer) -> None:
     for sentence in sentences:
         screen.paragraph(sentence, _INDENT)
     for number, command in enumerate(answer.commands):
-        screen.line(_INDENT + ("or:   " if number else "fix:  "), (command, "cyan"))
+        screen.command(_INDENT + ("or:   " if number else "fix:  "), command)

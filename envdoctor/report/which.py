@@ -2,14 +2,18 @@
 
 from envdoctor.base.text import listing
 from envdoctor.collect.packages.which import Copies
+from envdoctor.knowledge.modules import known_distribution
 from envdoctor.report.screen import Screen
+from envdoctor.rules.commands.context import CommandContext
 
 
-def print_copies(found: Copies, python: str) -> None:
+def print_copies(found: Copies, context: CommandContext) -> None:
     screen = Screen()
-    screen.line((python, "dim"))
+    screen.line((context.python, "dim"))
     if not found.copies:
         screen.paragraph(f"This Python has no module {found.module}. {found.hint or ''}")
+        if not found.hint:
+            _print_next_step(screen, found.module, context)
     for copy in found.copies:
         if copy.wins:
             screen.line(("✓ ", "green"), (copy.path, "bold"))
@@ -24,3 +28,10 @@ def print_copies(found: Copies, python: str) -> None:
             screen.paragraph(
                 f"no installer has a record of it; version {copy.version or 'unknown'}", "    "
             )
+
+
+def _print_next_step(screen: Screen, module: str, context: CommandContext) -> None:
+    if "." not in module and (package := known_distribution(module)):
+        screen.command(f"To install {package}: ", context.envdoctor("install", package))
+    listing_all = context.line("envdoctor", "check", "--all", "--quick")
+    screen.command("To list your other environments: ", listing_all)

@@ -135,7 +135,7 @@ class Advisor:
         """pip takes it. Has someone renamed it already?"""
         if path is None:
             answer.notes.append(
-                "Only the name was judged: there is no such file here, and a wheel's metadata can"
+                "Only the name was checked: there is no such file here, and a wheel's metadata can"
                 " still require another Python."
             )
             return

@@ -62,7 +62,7 @@ def test_an_optional_use_that_a_release_refuses_is_only_skipped(lab, use, line):
     use("odd", line)
     report = check(lab)
     assert (report["status"], ids(report, "warning")) == (0, [])
-    assert "first use of odd" in json.dumps(report["skipped"])
+    assert "a short test of odd" in json.dumps(report["skipped"])
 
 
 def test_a_failing_use_is_an_error_for_a_project_that_imports_the_package(lab):

@@ -7,8 +7,10 @@ import threading
 
 import pytest
 
+from envdoctor.report import progress as waiting
 from envdoctor.report import screen
-from envdoctor.report.screen import Screen, live_progress
+from envdoctor.report.progress import LiveProgress
+from envdoctor.report.screen import Screen
 
 pytestmark = pytest.mark.core
 
@@ -22,7 +24,7 @@ class Terminal(io.StringIO):
 
 @pytest.fixture(autouse=True)
 def _an_ordinary_terminal(monkeypatch):
-    for name in ("NO_COLOR", "LC_ALL"):
+    for name in ("NO_COLOR", "LC_ALL", "ENVDOCTOR_NO_PROGRESS"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "40")
@@ -50,9 +52,9 @@ def test_the_old_console_of_windows_gets_a_command_unwrapped():
 
 
 def test_short_work_shows_no_progress(monkeypatch):
-    monkeypatch.setattr(screen, "_SPINNER_DELAY", 600)
+    monkeypatch.setattr(waiting, "_SPINNER_DELAY", 600)
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
-    with live_progress() as progress:
+    with LiveProgress() as progress:
         progress("reading")
     assert terminal.getvalue() == ""
 
@@ -66,8 +68,56 @@ def test_long_work_shows_its_progress_as_text(monkeypatch):
                 seen.set()
             return super().write(text)
 
-    monkeypatch.setattr(screen, "_SPINNER_DELAY", 0)
+    monkeypatch.setattr(waiting, "_SPINNER_DELAY", 0)
     monkeypatch.setattr(sys, "stderr", Watched())
-    with live_progress() as progress:
+    with LiveProgress() as progress:
         progress("importing [bold]x")
         assert seen.wait(60)
+
+
+def test_a_log_gets_plain_lines_also_after_a_pause(monkeypatch):
+    written = threading.Semaphore(0)
+
+    class Log(io.StringIO):
+        def write(self, text):
+            size = super().write(text)
+            if text == "\n":
+                written.release()
+            return size
+
+    monkeypatch.setattr(waiting, "_FIRST_LOG_LINE", 0)
+    monkeypatch.setattr(sys, "stderr", log := Log())
+    with LiveProgress("reading password=hunter22") as progress:
+        assert written.acquire(timeout=60)
+        with progress.paused():
+            progress("installing")
+        assert written.acquire(timeout=60)
+    said = re.sub(r"\d+ s", "N s", log.getvalue())
+    assert said == "envdoctor: [N s] reading password=***\nenvdoctor: [N s] installing\n"
+
+
+def test_progress_can_be_turned_off(monkeypatch):
+    monkeypatch.setenv("ENVDOCTOR_NO_PROGRESS", "1")
+    before = threading.active_count()
+    with LiveProgress():
+        assert threading.active_count() == before
+
+
+def test_every_command_can_be_pasted_where_envdoctor_is_not_on_path(monkeypatch):
+    monkeypatch.setenv("NO_COLOR", "1")
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(screen, "_own_program", lambda: "/own/envdoctor")
+    shown = Screen(terminal := Terminal())
+    shown.paragraph("It is done, and `envdoctor undo --python /a/long/way/off` takes it back.")
+    shown.command("To see why it fails: ", "envdoctor check --quick")
+    shown.error("this project has no environment yet. To make it:\n    envdoctor setup --run")
+    assert terminal.getvalue().splitlines() == [
+        "It is done, and",
+        "`/own/envdoctor undo --python /a/long/way/off`",
+        "takes it back.",
+        "To see why it fails:",
+        "    /own/envdoctor check --quick",
+        "envdoctor: this project has no",
+        "environment yet. To make it:",
+        "    /own/envdoctor setup --run",
+    ]

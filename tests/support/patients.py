@@ -127,6 +127,7 @@ class Lab:
             "UV_CACHE_DIR": UV_CACHE,
             "PYTHONDONTWRITEBYTECODE": "1",
             "ENVDOCTOR_TORCH_INDEX": "none",
+            "ENVDOCTOR_NO_PROGRESS": "1",  # what is printed must not depend on the machine's load
             **{name: str(value) for name, value in self.variables.items()},
         }
 

@@ -30,7 +30,7 @@ def prepare(attempt: Attempt, rewrites: Sequence[Rewrite]) -> list[ProjectFile]:
         file = ProjectFile(each.path, _digest(each.old), _digest(each.new))
         if _digest_at(each.path) != file.before:
             raise DoctorError(
-                f"{each.path} changed during the rehearsal. Nothing was changed;"
+                f"{each.path} changed in the meantime. Nothing was changed;"
                 " run the same command again"
             )
         if each.old is not None:

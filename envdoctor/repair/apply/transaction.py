@@ -33,7 +33,7 @@ def apply(
     view = View(root)
     if foreign := _foreign(view, changes.after, [changes.before]):
         raise DoctorError(
-            f"{listing(foreign, 3)} changed in {root} during the rehearsal. Nothing was changed;"
+            f"{listing(foreign, 3)} changed in {root} in the meantime. Nothing was changed;"
             " run the same command again"
         )
     after = _bystanders(view, changes.after) | changes.after

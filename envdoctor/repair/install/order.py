@@ -50,7 +50,7 @@ _IDLE_VALUES = (
     *("--progress-bar", "--root-user-action", "--retries", "--resume-retries", "--default-timeout"),
     *("--exists-action", "--cache-dir", "--use-feature"),
 )
-_ELSEWHERE = "installs outside the environment, where nothing can be rehearsed or undone"
+_ELSEWHERE = "installs outside the environment, where nothing can be tried first or undone"
 _REFUSED = {
     **dict.fromkeys(("-t --target", "--user", "--prefix", "--root"), _ELSEWHERE),
     **dict.fromkeys(

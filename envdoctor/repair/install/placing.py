@@ -174,7 +174,7 @@ class Placer:
         """A dependency that is installed stays. If it will not do, the examination shows that."""
         if self._order.declared.sources:
             python = self._python.short_version
-            raise Unfit(f"for Python {python}, only packages from an index can be rehearsed")
+            raise Unfit(f"for Python {python}, only packages from an index can be installed")
         asked, pins = list(map(Requirement, [*lines, *limits])), {}
         for name, version in installer.newest(lines, limits).items():
             own = (str(each.specifier) for each in asked if canonical(each.name) == name)

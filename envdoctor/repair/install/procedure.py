@@ -42,7 +42,7 @@ def install(treatment: Treatment, order: Order) -> FixReport:
             options = ("--verify", treatment.command.text) if treatment.command else ()
             moves = search.asked.moves
             left = choices(order, options, search.breaks, moves, trier.before, context)
-            limit = f"The search stopped at its limit of {REHEARSALS} rehearsals."
+            limit = f"The search stopped at its limit of {REHEARSALS} attempts."
             notes = (limit,) if search.is_exhausted else ()
             return replace(report, notes=notes, choices=tuple(dict.fromkeys(left)))
         trier.settle_on(found)

@@ -96,7 +96,7 @@ class Trier:
         if self._on_copy != outcome.moves:
             self.placer.prepare(outcome.variant)
             if outcome.moves and self.placer.finish()[1] != outcome.moves:
-                raise DoctorError("the index changed during the rehearsal; run this again")
+                raise DoctorError("the index changed while this was tried; run this again")
         # The other packages were tried against these very files.
         self._treatment.scope = Scope(frozenset(outcome.moves))
         self._treatment.quick = self._treatment.request.quick
@@ -105,7 +105,7 @@ class Trier:
         self.rehearsals += 1
         step, moves = self.placer.finish()
         self._on_copy = moves
-        self._treatment.dialogue.progress(f"Rehearsing: checking after {listing(moves, 3)}")
+        self._treatment.dialogue.progress(f"On the copy: checking after {listing(moves, 3)}")
         scope = reach_of(moves, self.start.snapshot)
         outcome = self._judged(replace(foreseen, moves=moves, step=step), scope)
         assert outcome.seen

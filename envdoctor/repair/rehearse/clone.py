@@ -268,7 +268,7 @@ class Clone:
         size = sum(_FOLDER_BYTES for entry in entries if entry.kind == "folder")
         if not reflinks:
             size += sum(entry.size for entry in entries)
-        purpose = "a copy of the environment to rehearse on"
+        purpose = "a copy of the environment"
         require_space(self.workspace, size, purpose, self.original.environ, len(entries))
 
 

@@ -95,7 +95,7 @@ class Builder:
             source = self._source(scratch)
             if not self._rehearsal.dialogue.may_build(plan.notice):
                 raise Unfit("you declined the build")
-            self._rehearsal.progress(f"Rehearsing: compiling {self._old.name}")
+            self._rehearsal.progress(f"On the copy: compiling {self._old.name}")
             variables = plan.variables | self._tools(source, os.path.join(scratch, "tools"))
             manager = self._installer.build(source, prefix, variables)
         finally:

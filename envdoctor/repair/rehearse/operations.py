@@ -76,7 +76,7 @@ def perform(
         if specs:
             rehearsal.sources.require_understood()
             rehearsal.sources.require_known_source([] if reinstall else list(map(spec_name, specs)))
-            rehearsal.progress(f"Rehearsing: conda install {' '.join(specs)}")
+            rehearsal.progress(f"On the copy: conda install {' '.join(specs)}")
             swap.make_way_for_conda(set(map(spec_name, specs)))
             conda = _conda(rehearsal, snapshot)
             changes += swap.vet_conda(conda.install(specs, reinstall, cure.fresh))

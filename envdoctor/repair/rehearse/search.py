@@ -133,7 +133,7 @@ class CureSearch:
         for finding in self.goal.of(self.original.verdict):
             is_shown = proof.key(finding, self.testbed.inward) in shown
             if finding.fix and own_actions(finding) and not is_shown:
-                why = "a copy of the environment does not show it, so no cure can be rehearsed"
+                why = "a copy of the environment does not show it, so no cure can be tried"
                 self.rejections.append(Rejection(finding.id, finding.fix.summary, why))
 
     def _cure_findings(self, is_due: Callable[[Finding], bool]) -> None:

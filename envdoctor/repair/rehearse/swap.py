@@ -237,7 +237,7 @@ class PackageSwap:
         doubtful |= indexed.keys() if self.rehearsal.sources.is_in_doubt else set()
         wanted = list(map(str, chosen.values()))
         self._agree(sum(filter(None, sizes.values())), wanted)
-        self.rehearsal.progress(f"Rehearsing: install {listing(wanted)}")
+        self.rehearsal.progress(f"On the copy: installing {listing(wanted)}")
         prefix = self.rehearsal.runner.folder("unpacked")
         try:
             only_wheels = (binary | doubtful) & chosen.keys() - direct

@@ -62,7 +62,7 @@ class CloneTestbed:
         if not self._clone.seal():
             self._clone.revert()
             raise Repeated if cure.guess else Unfit("it changes nothing in this environment")
-        self._rehearsal.progress(f"Rehearsing: checking after {listing(map(str, changes), 2)}")
+        self._rehearsal.progress(f"On the copy: checking after {listing(map(str, changes), 2)}")
         with_sources = replace(snapshot, sources=self._rehearsal.project_sources)
         context = replace(CommandContext.of(with_sources), as_original=self.outward)
         commands = commands_for(cure, changes, context)
@@ -97,14 +97,14 @@ class CloneTestbed:
             checking = clone.original.context.suggest("check")
             raise DoctorError(
                 f"a copy of {clone.original.prefix} goes on using the original's packages, so no"
-                f" cure can be rehearsed. Nothing was changed; {checking} prints the commands"
+                f" cure can be tried. Nothing was changed; {checking} prints the commands"
             )
         # The times of a copy's files tell only of the rehearsal.
         return replace(seen, snapshot=replace(seen.snapshot, arrivals=self._original.arrivals))
 
     def run_command(self, without: Collection[str] = ()) -> CommandResult:
         assert self._command
-        self._rehearsal.progress(f"Rehearsing: {shorten(self._command.text, 60)}")
+        self._rehearsal.progress(f"On the copy: running {shorten(self._command.text, 60)}")
         owner = self._rehearsal.runner.owner
         return read_result(self._command.rehearse(self._clone, owner, without))
 

@@ -51,7 +51,7 @@ class Runner:
             keep=_OUTPUT_KEPT,
         )
         if not done.ok and re.search("No space left on device|Disk quota exceeded", done.output):
-            raise DoctorError(f"the disk filled up during the rehearsal: {complaint(done)}")
+            raise DoctorError(f"the disk filled up while working on the copy: {complaint(done)}")
         return done
 
     def reachable(self, program: str) -> str:

@@ -251,7 +251,7 @@ class Verification:
             prefix = self._search.original.snapshot.environment.prefix
             raise DoctorError(
                 f"the command goes on using {prefix} while a copy is active, so no"
-                " cure can be rehearsed. Have it call plain `python`. Nothing was changed"
+                " cure can be tried. Have it call plain `python`. Nothing was changed"
             )
 
 

@@ -111,7 +111,7 @@ def test_a_fallback_for_a_removed_standard_module_is_not_what_was_needed(first, 
 
 def test_evidence_gives_the_step_the_error_and_its_place():
     evidence = read(raised("ValueError: no", "lib/a.py"), step="use").evidence()
-    assert evidence.text == "first use of app → ValueError: no"
+    assert evidence.text == "a short test of app → ValueError: no"
     assert evidence.source == f"{SITE}/lib/a.py:7"
 
 

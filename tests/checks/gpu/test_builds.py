@@ -309,7 +309,7 @@ def test_a_library_that_lacks_what_another_wants_of_it(machine):
     found = machine.problem()
     assert (gist(found), found.subjects[0]) == ("error gpu.library-too-old", "LD_LIBRARY_PATH")
     assert "link_12_4" in evidence(found)
-    assert f"passed over: {new}" in evidence(found)
+    assert f"not used: {new}" in evidence(found)
 
 
 def test_parts_of_two_cudnn_releases(machine):

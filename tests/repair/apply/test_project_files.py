@@ -87,7 +87,7 @@ def test_a_cut_at_any_write(tmp_path, monkeypatch, lasting):
 def test_an_edit_during_the_rehearsal_stops_it(tmp_path):
     repair = Repair(tmp_path)
     repair.list.write_text("mine")
-    with pytest.raises(DoctorError, match="changed during the rehearsal"):
+    with pytest.raises(DoctorError, match="changed in the meantime"):
         repair.apply()
     assert repair.list.read_text() == "mine" and not (repair.user / "env/new.py").exists()
 

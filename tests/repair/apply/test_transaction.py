@@ -292,7 +292,7 @@ def test_a_change_during_the_rehearsal_stops_the_repair(environment):
     write(environment.prefix / "mod.py", "old")
     environment.rehearse(lambda root: write(root / "mod.py", "new"))
     write(environment.prefix / "mod.py", "someone else's")
-    with pytest.raises(DoctorError, match="during the rehearsal"):
+    with pytest.raises(DoctorError, match="in the meantime"):
         environment.apply()
     assert (environment.prefix / "mod.py").read_text() == "someone else's"
 
