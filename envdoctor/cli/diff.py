@@ -14,8 +14,8 @@ _SIDE = (
 
 
 def diff(
-    a: Annotated[str, typer.Argument(help=_SIDE)],
-    b: Annotated[str, typer.Argument(help="The other one.")],
+    a: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
+    b: Annotated[str, typer.Argument(metavar="B", help="The other one.")],
     quick: options.Quick = False,
     timeout: options.Timeout = 120,
     verbose: options.Verbose = False,

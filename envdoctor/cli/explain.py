@@ -16,7 +16,8 @@ EXAMPLES = (
 
 def explain(
     file: Annotated[
-        str | None, typer.Argument(help="An error or a log.  [default: standard input]")
+        str | None,
+        typer.Argument(metavar="[FILE]", help="An error or a log. Else standard input."),
     ] = None,
     python: Annotated[
         str | None,

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from envdoctor.cli import options
+from envdoctor.cli.overview import PlainCommand
 
 if TYPE_CHECKING:
     from envdoctor.model.fleet import FleetReport, HostReport, Job
@@ -93,7 +94,8 @@ def _command(*examples: str) -> Callable[[Callable[..., "Job"]], None]:
         vars(command)["__signature__"] = inspect.Signature(list(parameters.values()))
         command.__annotations__ = {name: each.annotation for name, each in parameters.items()}
         epilog = options.epilog(f"envdoctor fleet {make_job.__name__} {each}" for each in examples)
-        app.command(make_job.__name__, help=make_job.__doc__, epilog=epilog)(command)
+        name, summary = make_job.__name__, make_job.__doc__
+        app.command(name, cls=PlainCommand, help=summary, epilog=epilog)(command)
 
     return register
 

@@ -11,7 +11,7 @@ import typer
 from envdoctor import __version__
 from envdoctor.base.errors import DoctorError
 from envdoctor.cli import options
-from envdoctor.cli.overview import COMMANDS, WHERE_TO_START, GroupedCommands
+from envdoctor.cli.overview import COMMANDS, WHERE_TO_START, GroupedCommands, PlainCommand
 
 INTERRUPTED = 130
 
@@ -51,6 +51,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
             continue
         app.command(
             name,
+            cls=PlainCommand,
             epilog=options.epilog(module.EXAMPLES),
             context_settings=getattr(module, "CONTEXT", None),
         )(getattr(module, name))

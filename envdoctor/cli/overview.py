@@ -1,8 +1,9 @@
 """The commands by what a user wants, for `envdoctor --help` and for `envdoctor` alone."""
 
+import re
 from typing import Any
 
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 # Each is a module of this package with a function of the same name, and EXAMPLES for its
 # help. It may have CONTEXT settings for its parser. A group of commands has `app` in its place.
@@ -36,6 +37,17 @@ GROUPS = {
 }
 COMMANDS = tuple(name for group in GROUPS.values() for name in group)
 
+# What people type for a command, which is not spelt like it.
+_MEANT = {
+    **dict.fromkeys(("doctor", "diagnose", "scan", "status", "info", "gpu", "cuda"), "check"),
+    **dict.fromkeys(("repair", "cure"), "fix"),
+    **dict.fromkeys(("revert", "rollback", "restore"), "undo"),
+    **dict.fromkeys(("add", "upgrade", "update"), "install"),
+    **dict.fromkeys(("create", "new"), "setup"),
+    "help": "--help",
+    "version": "--version",
+}
+
 WHERE_TO_START = """\
 envdoctor finds out why a Python environment is broken, and cures it.
 
@@ -47,9 +59,45 @@ envdoctor finds out why a Python environment is broken, and cures it.
 
 All commands: envdoctor --help"""
 
+_RANGE = re.compile(r"  \[[\d.<=]*x[<>=][\d.=]+\]|; [\d.<=]*x[<>=][\d.=]+")
+
+
+class PlainCommand(TyperCommand):
+    """Its help is without the parser's own notation, such as {NAME} and [x>=1]."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [piece.strip("{}") for piece in super().collect_usage_pieces(ctx)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        for title, kind in (("Arguments", "argument"), ("Options", "option")):
+            own = (each for each in self.get_params(ctx) if each.param_type_name == kind)
+            records = filter(None, (each.get_help_record(ctx) for each in own))
+            if rows := [(name, _RANGE.sub("", text)) for name, text in records]:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A stray word is most often an environment, or a package."""
+        if any(each.param_type_name == "argument" for each in self.params):
+            return super().parse_args(ctx, args)
+        ctx.allow_extra_args = True
+        stray = super().parse_args(ctx, args)
+        if stray and not ctx.resilient_parsing:
+            takes_one = any(each.name == "python" for each in self.params)
+            hint = " It works on a whole environment, which --python names." * takes_one
+            ctx.fail(f"{ctx.command_path} takes only options, and got {stray[0]!r}.{hint}")
+        return stray
+
 
 class GroupedCommands(TyperGroup):
     """Typer groups commands only in rich's boxes, which would load rich for all help."""
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if meant := _MEANT.get(args[0]):
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {meant!r}?")
+        if re.fullmatch(r"python[\d.]*|.*\.py", args[0]):
+            ctx.fail("To run a program and explain its failure: envdoctor run -- python SCRIPT")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, COMMANDS))

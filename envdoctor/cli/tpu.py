@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from envdoctor.cli import options
+from envdoctor.cli.overview import PlainCommand
 
 app = typer.Typer(
     help="Is the TPU reachable, and will a model run on it?",
@@ -15,7 +16,7 @@ def _examples(*lines: str) -> str:
     return options.epilog(f"envdoctor tpu {line}" for line in lines)
 
 
-@app.command(epilog=_examples("check", "check --address 10.0.0.2:8470"))
+@app.command(cls=PlainCommand, epilog=_examples("check", "check --address 10.0.0.2:8470"))
 def check(
     python: options.Python = None,
     address: Annotated[
@@ -54,11 +55,12 @@ def check(
 
 
 @app.command(
+    cls=PlainCommand,
     epilog=_examples(
         "model autoencoder.keras",
         "model train.py:build_model --accelerator v6e --batch 128",
         "model exported/ --allow-code",
-    )
+    ),
 )
 def model(
     name: Annotated[
@@ -114,7 +116,7 @@ def model(
     raise typer.Exit(report.exit_status(strict))
 
 
-@app.command(epilog=_examples("ops", "ops UpSampling2D", "ops ResizeBicubic"))
+@app.command(cls=PlainCommand, epilog=_examples("ops", "ops UpSampling2D", "ops ResizeBicubic"))
 def ops(
     name: Annotated[
         str | None,

@@ -18,6 +18,7 @@ def invoke(capsys, *arguments):
 def test_each_command_has_help(capsys, command):
     status, said = invoke(capsys, command, "--help")
     assert (status, said.startswith(f"Usage: envdoctor {command} ")) == (0, True)
+    assert "x>=" not in said and "x<=" not in said and "{" not in said.partition("\n")[0]
 
 
 def test_help_gives_each_command_one_whole_line_under_what_it_is_for(capsys, monkeypatch):
@@ -38,6 +39,10 @@ def test_with_no_command_it_says_where_to_start(capsys):
     [
         (["which"], "Missing argument"),
         (["chek"], "chek"),
+        (["help"], "'--help'"),
+        (["rollback"], "'undo'"),
+        (["python", "train.py"], "envdoctor run -- "),
+        (["check", ".venv"], "--python"),
         (["check", "--bogus"], "--bogus"),
         (["check", "--timeout", "0"], "--timeout"),
         (["check", "--format", "pdf"], "markdown"),
