@@ -1,6 +1,9 @@
 """An explanation for a person."""
 
+from collections.abc import Sequence
+
 from envdoctor.model.explain import Cause, Explanation
+from envdoctor.model.finding import Evidence
 from envdoctor.report.screen import Screen
 
 
@@ -32,7 +35,7 @@ def _print_first(cause: Cause, screen: Screen) -> None:
         opening = "Harmless. "
     screen.paragraph(opening + cause.summary, mark, "bold", colour)
     screen.line("  ", (f"{cause.cause} · {cause.confidence}", "dim"))
-    for evidence in cause.evidence:
+    for evidence in _each_once(cause.evidence):
         if len(evidence.source) < screen.width // 4:
             screen.paragraph(evidence.text, f"    {evidence.source}: ", lead_style="dim")
         else:
@@ -41,3 +44,9 @@ def _print_first(cause: Cause, screen: Screen) -> None:
     screen.paragraph(cause.advice, "  ")
     for command in cause.commands:
         screen.command("    ", command)
+
+
+def _each_once(evidence: Sequence[Evidence]) -> list[Evidence]:
+    """An error of the text is not quoted beside the import that has met it again."""
+    texts = {each.text for each in evidence}
+    return [e for e in evidence if not any(e.text in other for other in texts - {e.text})]

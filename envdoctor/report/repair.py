@@ -117,7 +117,7 @@ def print_fix(
     rejections = [each for each in report.rejections if verbose or each.finding not in planned]
     if rejections:
         screen.line()
-        screen.line(("Tried, and not taken:", "bold"))
+        screen.line(("What did not work:", "bold"))
     for each in rejections[: None if verbose else _MOST_REJECTIONS]:
         screen.paragraph(f"{each.tried}: {each.why}", "  – ")
     if not verbose and len(rejections) > _MOST_REJECTIONS:

@@ -40,8 +40,8 @@ def install(treatment: Treatment, order: Order) -> FixReport:
         report = FixReport("no-cure", breaks=breaks, rejections=tuple(search.rejections))
         if found is None:
             options = ("--verify", treatment.command.text) if treatment.command else ()
-            moves = search.asked.moves
-            left = choices(order, options, search.breaks, moves, trier.before, context)
+            moves, settings = search.asked.moves, trier.placer.settings
+            left = choices(order, options, search.breaks, moves, trier.before, context, settings)
             limit = f"The search stopped at its limit of {REHEARSALS} attempts."
             notes = (limit,) if search.is_exhausted else ()
             return replace(report, notes=notes, choices=tuple(dict.fromkeys(left)))

@@ -4,7 +4,7 @@
 2. Against its first harm, each remedy is tried in turn. One that ends this harm and shows another
    is searched on from.
 3. A package that was held back is then let up to the last release that does no harm.
-4. An upgrade that upgrades nothing is no answer.
+4. An upgrade that upgrades nothing is no answer, and one that would go down is not tried.
 """
 
 import contextlib
@@ -16,13 +16,14 @@ from envdoctor.base.errors import DoctorError
 from envdoctor.base.text import listing, shorten
 from envdoctor.model.finding import Finding
 from envdoctor.model.repair import Rejection
-from envdoctor.model.requirements import parse_version
+from envdoctor.model.requirements import parse_or_none, parse_version, requirement_name
 from envdoctor.repair.install.builds import Builds
 from envdoctor.repair.install.remedies import Remedies, Remedy
 from envdoctor.repair.install.trying import Trier
-from envdoctor.repair.install.variant import Outcome, Variant
+from envdoctor.repair.install.variant import Moves, Outcome, Variant
 from envdoctor.repair.plan import proof
 from envdoctor.repair.plan.candidates import Unfit, Unreachable
+from envdoctor.repair.plan.limits import forbidding
 from envdoctor.repair.plan.releases import bisect
 
 REHEARSALS = 16  # in looking for a harmless variant
@@ -85,10 +86,13 @@ class Search:
 
     def _remedy(self, harmful: Outcome, most: int, depth: int) -> Outcome | None:
         finding, trier = harmful.harms[0], self._trier
+        stuck: set[str] = set()  # of an upgrade: no later release of these is harmless
         for remedy in self._remedies.against(finding, harmful):
             if trier.rehearsals >= most:
                 break
             if (variant := harmful.variant + remedy.change) in self._tried:
+                continue
+            if _held_back(remedy) & stuck or self._is_forbidden(remedy, finding):
                 continue
             self._tried.add(variant)
             if not (outcome := self._try(variant)):
@@ -97,6 +101,7 @@ class Search:
                 outcome = self._narrowed(remedy, harmful, outcome)
                 if self._is_progress(outcome):
                     return outcome
+                stuck |= _held_back(remedy)
             elif depth < DEPTH and _has_moved_on(finding, harmful, outcome):
                 share = (trier.rehearsals + most + 1) // 2 if outcome.seen else most
                 if found := self._remedy(outcome, share, depth + 1):
@@ -108,6 +113,8 @@ class Search:
         try:
             is_prepared = is_as_asked and trier.is_prepared(variant)
             outcome = self.asked if is_prepared else trier.foresee(variant)
+            if self._goes_down(outcome):
+                return None
             outcome = outcome if outcome.harms else trier.examine(outcome)
         except Unreachable as error:
             raise DoctorError(f"{error}. Nothing was changed") from None
@@ -120,6 +127,18 @@ class Search:
             tried = listing(map(str, outcome.step.changes)) if outcome.step else str(variant)
             self._reject(outcome.harms[0].id, tried, outcome.harms[0].summary)
         return outcome
+
+    def _is_forbidden(self, remedy: Remedy, finding: Finding) -> bool:
+        """By the project's files. Each of their limits is named once."""
+        added = filter(None, map(parse_or_none, remedy.change.added))
+        limit = forbidding(self._trier.limits, added)
+        if limit and not any(each.why == str(limit) for each in self.rejections):
+            self._reject(finding.id, f"another release of {limit.name}", str(limit))
+        return limit is not None
+
+    def _goes_down(self, outcome: Outcome) -> bool:
+        names = self._trier.placer.names if self._upgrades else set()
+        return bool(names & (_lowered(outcome.moves) - _lowered(self.asked.moves)))
 
     def _is_progress(self, outcome: Outcome) -> bool:
         wanted = self._trier.placer.names & self.asked.moves.keys()
@@ -164,6 +183,17 @@ class Search:
         new = Rejection(finding, outward(tried), shorten(outward(why), 400))
         if not any(replace(each, finding=finding) == new for each in self.rejections):
             self.rejections.append(new)
+
+
+def _held_back(remedy: Remedy) -> set[str]:
+    """Its one package, if it does nothing but limit that."""
+    first = remedy.change.limits[:1]
+    return set(map(requirement_name, first)) if remedy.change == Variant(first) else set()
+
+
+def _lowered(moves: Moves) -> set[str]:
+    versions = {name: [parse_version(each or "") for each in move] for name, move in moves.items()}
+    return {name for name, (old, new) in versions.items() if old and new and new < old}
 
 
 def _has_moved_on(finding: Finding, before: Outcome, after: Outcome) -> bool:

@@ -74,6 +74,10 @@ class Unreachable(Unfit):
     """An index or a channel did not serve it."""
 
 
+class Forbidden(Unfit):
+    """A limit in the project's files rules it out, so it is not even tried."""
+
+
 class Repeated(Unfit):
     """It comes to the same versions as a cure that has been tried."""
 

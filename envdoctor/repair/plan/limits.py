@@ -1,5 +1,6 @@
 """The limits in the user's own project files, which a cure must not contradict."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 
@@ -73,6 +74,17 @@ def limits_of(declared: Declared, snapshot: Snapshot) -> list[Limit]:
         for each in (*(r for r in main if canonical(r.name) not in overridden), *declared.overrides)
         if each.specifier and holds(each.marker, markers)
     ]
+
+
+def forbidding(limits: Iterable[Limit], wanted: Iterable[Requirement]) -> Limit | None:
+    """One that plainly rules out a requirement: either names a version that the other excludes."""
+    for each, limit in itertools.product(wanted, limits):
+        if canonical(each.name) == limit.name:
+            both = each.specifier & limit.requirement.specifier
+            exact = [s.version for s in both if s.operator == "==" and "*" not in s.version]
+            if exact and not any(satisfies(version, str(both)) for version in exact):
+                return limit
+    return None
 
 
 def is_pin(name: str, specifier: str, snapshot: Snapshot) -> bool:

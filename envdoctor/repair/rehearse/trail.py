@@ -13,7 +13,7 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.repair import Rejection, Step, Stop
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.repair.commands import describe, with_step
-from envdoctor.repair.plan.candidates import Cure, Drags, Repeated, Unfit, Unreachable
+from envdoctor.repair.plan.candidates import Cure, Drags, Forbidden, Repeated, Unfit, Unreachable
 from envdoctor.repair.plan.failure_output import CommandResult
 from envdoctor.repair.plan.gpu import Refit
 from envdoctor.repair.plan.leads import Leads
@@ -147,6 +147,11 @@ class Trail:
         except Drags:
             raise
         except Repeated:
+            return None
+        except Forbidden as error:
+            why = self.testbed.outward(str(error))
+            if not any((each.finding, each.why) == (ids[0], why) for each in self.rejections):
+                self.rejections.append(Rejection(ids[0], describe(cure), why))
             return None
         except Unfit as error:
             is_news = str(error) not in outages

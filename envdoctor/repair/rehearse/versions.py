@@ -14,8 +14,8 @@ from envdoctor.model.requirements import (
     requirement_name,
     satisfies,
 )
-from envdoctor.repair.plan.candidates import Unfit, Unreachable
-from envdoctor.repair.plan.limits import Limit
+from envdoctor.repair.plan.candidates import Forbidden, Unfit, Unreachable
+from envdoctor.repair.plan.limits import Limit, forbidding
 from envdoctor.repair.plan.provenance import foreign_origin
 from envdoctor.repair.rehearse.wheels import WheelInstaller
 
@@ -34,6 +34,8 @@ class Selector:
     def select(self, wanted: Sequence[Requirement], binary: Collection[str]) -> list[str]:
         """Requirements to install without their dependencies."""
         names = {canonical(each.name) for each in wanted}
+        if limit := forbidding(self.limits, (each for each in wanted if not self._is_met(each))):
+            raise Forbidden(str(limit))
         try:
             if not self.installer.can_resolve:
                 chosen = [self._narrowed(each, names) for each in wanted if not self._is_met(each)]

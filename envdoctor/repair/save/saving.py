@@ -77,6 +77,11 @@ def _require_a_place(treatment: Treatment) -> None:
         files = ProjectFiles(declared, folder, Draft(), {}, lambda _: [], is_conda(patient.prefix))
         if files.manager:
             program_of(files.manager, patient)
+        elif not files.can_record and project.unfitting:
+            raise Unsavable(
+                f"the project in {patient.cwd} is not known to be this environment's."
+                " If it is, add `--project .`"
+            )
         elif not (files.can_record or declared.scripts):
             raise Unsavable(
                 "this environment has no project with a requirements.txt, pyproject.toml,"

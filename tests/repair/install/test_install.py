@@ -75,8 +75,29 @@ def test_with_no_harmless_way_the_choices_are_listed(stack):
     assert (report["outcome"], stack.state()) == ("no-cure", before)
     commands = [command for each in report["choices"] for command in each["commands"]]
     assert any(command.endswith(" app") and "uninstall" in command for command in commands)
+    assert "envdoctor setup tool==3.0 --run" in commands
     assert "tool==3.0 --allow-breakage" in commands[-1]
     assert changes(install(stack, "tool==3.0", "--allow-breakage", "--yes"))["base"] == "2.0"
+
+
+def test_an_upgrade_tries_nothing_older_and_nothing_against_a_pin(stack):
+    stack.publish("app", "2.0", {"app/__init__.py": "from base import new\n"}, "2022-06-01")
+    stack.install("base==1.2")
+    write(stack.lab.work / "requirements.txt", "app==1.0\n")
+    done = stack.lab.doctor("install", "-U", "base", "--json", "--dry-run")
+    report = json.loads(done.stdout)
+    assert done.stderr.count("Attempt") == 1
+    assert [each["tried"] for each in report["rejected"]] == ["another release of app"]
+    assert "With --save" in report["notes"][0]
+    assert report["choices"][0]["summary"] == "Keep base 1.2."
+
+
+def test_setup_is_not_offered_for_a_package_of_the_projects_own_source(stack):
+    build_wheel(stack.lab.work / "ours", "inhouse", "1.0", {"inhouse.py": ""}, requires=["base>=2"])
+    write(stack.lab.work / "requirements.txt", "--find-links ours\napp\n")
+    choices = install(stack, "inhouse", "--dry-run", "--project", ".", status=1)["choices"]
+    assert not any(" setup " in command for each in choices for command in each["commands"])
+    assert str(stack.lab.work / "ours") in choices[0]["summary"]
 
 
 def test_a_victim_moves_along_where_the_request_leaves_no_room(stack):
@@ -145,7 +166,7 @@ def test_no_distribution_is_laid_over_another(scenario, shared):
     scenario.publish("jwt", "1.0", {"jwt/__init__.py": "", shared: "other = 1\n"})
     report = install(scenario, "jwt", "--yes", "--allow-breakage", status=1)
     assert ids(report)[0] == "mixed.overlap"
-    assert report["choices"][0]["summary"] == "Give up pyjwt."
+    assert report["choices"][-1]["summary"] == "Give up pyjwt."
 
 
 @pytest.mark.parametrize(
