@@ -262,12 +262,11 @@ def hidden_checkouts(case: Case) -> Iterator[Outcome]:
 def other_pythons(case: Case) -> Iterator[Outcome]:
     interpreter = case.interpreter
     for entry in interpreter.path:
-        found = re.search(r"/python(\d\.\d+)/(site|dist)-packages$", entry.path)
-        if entry.origin == "pythonpath" and found and found[1] != interpreter.short_version:
+        found = re.search(r"/python(\d\.\d+t?)/(site|dist)-packages$", entry.path)
+        if entry.origin == "pythonpath" and found and found[1] != interpreter.build:
             yield OTHER_PYTHON.suspect(
                 ["PYTHONPATH", entry.path],
-                f"PYTHONPATH gives Python {interpreter.short_version} the packages of Python"
-                f" {found[1]}",
+                f"PYTHONPATH gives Python {interpreter.build} the packages of Python {found[1]}",
                 [Evidence(entry.path, "PYTHONPATH")],
                 without_folders(case, "PYTHONPATH", [entry.path]),
                 severity=Severity.WARNING,

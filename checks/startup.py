@@ -43,7 +43,12 @@ MOVED = Kind(
     "The environment was moved or copied, and its scripts still name the old place.",
 )
 
-_HOOK_ERROR = re.compile(r"Error processing line \d+ of (.+\.pth):")
+# The first wording is that of Python up to 3.14.
+_HOOK_ERROR = re.compile(
+    r"(?:Error processing line \d+ of|Error (?:in import line|\w+ entry point \S+) from"
+    r"|Invalid entry point syntax in) (.+?\.(?:pth|start))(?::|\r?$)",
+    re.M,
+)
 
 
 @check
@@ -158,11 +163,13 @@ def failing_hooks(case: Case) -> Iterator[Outcome]:
 
 @check
 def changed_base(case: Case) -> Iterator[Outcome]:
-    environment, running = case.snapshot.environment, case.interpreter.short_version
-    others = [version for version in environment.site_versions if version != running]
+    environment = case.snapshot.environment
+    sites, running = environment.site_builds, case.interpreter.build
+    if not sites:  # some snapshots have only the versions
+        sites, running = environment.site_versions, case.interpreter.short_version
     made_with = _made_with(environment)
-    if environment.kind == "venv" and made_with in others:
-        in_use = running in environment.site_versions
+    if environment.kind == "venv" and made_with != running and made_with in sites:
+        in_use = running in sites
         yield BASE_CHANGED.suspect(
             ["python", f"{environment.prefix}/pyvenv.cfg"],
             f"this venv was made with Python {made_with}, and its interpreter is now {running}",
@@ -200,9 +207,7 @@ def moved(case: Case) -> Iterator[Outcome]:
     effect = "run another environment" if stale[0].target_exists else "cannot start"
     fix = Fix("Reinstall the packages that these scripts belong to.")
     if environment.kind == "venv":
-        rebuild = RebuildVenv(
-            environment.prefix, interpreter.short_version, interpreter.real_executable
-        )
+        rebuild = RebuildVenv(environment.prefix, interpreter.build, interpreter.real_executable)
         fix = Fix("Write its scripts again for the new place.", (rebuild,))
     yield MOVED.suspect(
         [environment.prefix, old, "python"] if whole else [script.path for script in stale],
@@ -218,7 +223,8 @@ def moved(case: Case) -> Iterator[Outcome]:
 def _made_with(environment: Environment) -> str:
     config = environment.config
     recorded = config.get("version_info") or config.get("version") or ""
-    return dotted(numbers(recorded)[:2]) or "".join(environment.site_versions[:1])
+    version = dotted(numbers(recorded)[:2]) or "".join(environment.site_versions[:1])
+    return f"{version}t" if f"{version}t" in environment.site_builds else version
 
 
 def _rebuild(environment: Environment) -> Fix:

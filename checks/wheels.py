@@ -45,7 +45,7 @@ TAG = Kind(
 
 @check
 def foreign_binaries(case: Case) -> Iterator[Outcome]:
-    here = f"Python {case.interpreter.short_version} {_platform(case)}"
+    here = f"Python {case.interpreter.build} {_platform(case)}"
     for distribution, code in case.native:
         if not code.foreign or not case.packages.is_active(distribution):
             continue

@@ -93,7 +93,7 @@ class RebuildVenv(Tagged):
 
     tag = "rebuild-venv"
     prefix: str
-    python_version: str
+    python_version: str  # X.Y, or X.Yt for a free-threaded one
     base_python: str | None = None  # its base interpreter, where that still exists
 
 

@@ -66,6 +66,12 @@ class Interpreter:
     def short_version(self) -> str:
         return "{}.{}".format(*self.release)
 
+    @property
+    def build(self) -> str:
+        """3.14, or 3.14t if it is free-threaded. The two share no site-packages."""
+        is_free_threaded = self.abi.startswith("cp") and "t" in self.abi
+        return f"{self.short_version}t" if is_free_threaded else self.short_version
+
 
 @immutable
 class LaunchFailure:
@@ -109,6 +115,7 @@ class Environment:
     made_by_uv: bool = False
     config: dict[str, str] = field(default_factory=dict)  # pyvenv.cfg
     site_versions: tuple[str, ...] = ()  # each X.Y that has a lib/pythonX.Y/site-packages
+    site_builds: tuple[str, ...] = ()  # the same, with the t of a free-threaded Python
     stale_scripts: tuple[StaleScript, ...] = ()
     kernels: tuple[Kernel, ...] = ()  # in Jupyter's order of precedence
     # Where the shell had not activated it: the variables that activation sets, each with its file.

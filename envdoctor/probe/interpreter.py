@@ -27,6 +27,8 @@ def abi():
     if implementation() != "cpython":
         return "_".join((sysconfig.get_config_var("SOABI") or "none").split("-")[:2])
     flags = getattr(sys, "abiflags", "m" if sys.version_info < (3, 8) else "")
+    if sysconfig.get_config_var("Py_GIL_DISABLED") and "t" not in flags:  # Windows has no abiflags
+        flags += "t"
     if PYTHON_2 and sys.maxunicode > 0xFFFF:
         flags += "u"
     return "cp%d%d%s" % (sys.version_info[0], sys.version_info[1], flags)

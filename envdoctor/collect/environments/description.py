@@ -27,13 +27,15 @@ def collect_environment(patient: Patient, interpreter: Interpreter | None) -> En
         kind = "venv"
     elif is_conda(prefix):
         kind = "conda"
+    sites = site_folders(prefix)
     return Environment(
         executable=executable,
         prefix=prefix,
         kind=kind,
         made_by_uv="uv" in config,
         config=config,
-        site_versions=tuple(site_folders(prefix)),
+        site_versions=tuple(sites),
+        site_builds=tuple(map(_build_of, sites.values())),
         stale_scripts=tuple(_stale_scripts(prefix)) if kind != "system" else (),
         kernels=tuple(python_kernels(prefix, executable, patient.environ)),
         activated_by=dict(patient.activated_by),
@@ -44,11 +46,15 @@ def site_folders(prefix: str) -> dict[str, str]:
     """The site-packages folders that hold a package, by Python version."""
     folders = glob.glob(os.path.join(glob.escape(prefix), "lib", "python[0-9]*", "site-packages"))
     return {
-        os.path.basename(os.path.dirname(folder)).removeprefix("python").removesuffix("t"): folder
+        _build_of(folder).removesuffix("t"): folder
         for folder in sorted(folders)
         if any(name.endswith("-info") for name in list_folder(folder))
         and not os.path.islink(os.path.dirname(folder))
     }
+
+
+def _build_of(site: str) -> str:
+    return os.path.basename(os.path.dirname(site)).removeprefix("python")
 
 
 def _stale_scripts(prefix: str) -> Iterator[StaleScript]:

@@ -19,7 +19,7 @@ from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.native import ForeignBinary, LinkProblem, NativeCode
 from envdoctor.model.paths import basename, module_name, relative
 
-_TAGGED_EXTENSION = re.compile(r"\.(cpython-\d|cp\d\d|pypy\d|abi3\b)[^/]*$|\.pyd$")
+_TAGGED_EXTENSION = re.compile(r"\.(cpython-\d|cp\d\d|pypy\d|abi3t?\b)[^/]*$|\.pyd$")
 _PYTHON_TAG = re.compile(r"\.(?:cpython-|cp)(\d)(\d+)(t?)")
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe")
 _UNIVERSAL_ENTRY_BYTES = {b"\xca\xfe\xba\xbe": 20, b"\xca\xfe\xba\xbf": 32}
@@ -57,7 +57,8 @@ def is_extension(path: str, elf: Elf | NotElf) -> bool:
         return False
     if isinstance(elf, NotElf):
         return not stem.startswith("lib")
-    return bool(elf.defines([f"PyInit_{stem}".encode(), f"init{stem}".encode()]))
+    entries = (f"{start}{stem}".encode() for start in ("PyInit_", "PyModExport_", "init"))
+    return bool(elf.defines(list(entries)))
 
 
 def foreignness(
@@ -89,7 +90,7 @@ def other_python(path: str, interpreter: Interpreter) -> ForeignBinary | None:
         return None
     tag = _PYTHON_TAG.search(name)
     python = f"Python {tag[1]}.{tag[2]}{tag[3]}" if tag else ending
-    same = python == f"Python {interpreter.short_version}"
+    same = python == f"Python {interpreter.build}"
     return ForeignBinary(path, "python", ending if same else python)
 
 

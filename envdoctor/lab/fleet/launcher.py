@@ -24,8 +24,8 @@ fits() {
 }
 start() { exec "$1" -I -S -c BOOTSTRAP "$mark" BUNDLES; }
 seen=
-for python in python3 python3.14 python3.13 python3.12 python3.11 python3.10 python NAMED \
-  "$HOME"/.local/bin/python3* "$HOME"/.local/share/uv/python/cpython-3*/bin/python3 \
+for python in python3 python3.15 python3.14 python3.13 python3.12 python3.11 python3.10 python \
+  NAMED "$HOME"/.local/bin/python3* "$HOME"/.local/share/uv/python/cpython-3*/bin/python3 \
   "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3*/bin/python3 "$HOME"/*conda*/bin/python3 \
   "$HOME"/*forge*/bin/python3 "$HOME"/*conda*/envs/*/bin/python3 "$HOME"/.conda/envs/*/bin/python3 \
   "$HOME"/*mamba*/envs/*/bin/python3 /opt/conda/bin/python3; do

@@ -138,11 +138,12 @@ def _remove_paths(clone: Clone, action: RemovePaths) -> Iterator[Change]:
 def _rebuild(rehearsal: Rehearsal, action: RebuildVenv, snapshot: Snapshot) -> Iterator[Change]:
     root, version, running = rehearsal.clone.root, action.python_version, snapshot.interpreter
     venv.repoint_scripts(root, snapshot.environment)
-    if running and not snapshot.launch_failure and running.short_version == version:
+    if running and not snapshot.launch_failure and running.build == version:
         yield Change("rebuild", "the venv's scripts")
         return
     environ = rehearsal.clone.original.environ
     found = venv.find_base(version, action.base_python, environ)
+    is_same = found is not None
     if not found and os.name != "nt":  # there, site-packages is not named after its Python
         found = venv.find_base("3", running.real_executable if running else None, environ)
     if not found:
@@ -150,7 +151,7 @@ def _rebuild(rehearsal: Rehearsal, action: RebuildVenv, snapshot: Snapshot) -> I
     venv.relink(root, *found)
     yield Change("rebuild", f"the venv on {found[0]}", version, found[1])
     major, minor = map(int, found[1].split(".")[:2])
-    if f"{major}.{minor}" != version and (old_site := site_folders(root).get(version)):
+    if not is_same and (old_site := site_folders(root).get(version.removesuffix("t"))):
         yield from _carry_over(rehearsal, old_site, (major, minor))
 
 

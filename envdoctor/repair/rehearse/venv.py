@@ -15,18 +15,25 @@ from envdoctor.repair.apply import records, tree
 from envdoctor.repair.apply.tree import Entry, View
 from envdoctor.repair.rehearse.relocate import Relocation, retargeted
 
-_ASK = "import sys; print(sys.executable, sys.version.split()[0], sys.prefix == sys.base_prefix)"
+_ASK = (
+    "import sys; print(sys.executable, sys.version.split()[0], sys.prefix == sys.base_prefix,"
+    " 'free-threading' in sys.version)"
+)
 _PATIENCE = 30.0
 _SCRIPTS = "Scripts" if os.name == "nt" else "bin"
 
 
 def find_base(version: str, hint: str | None, environ: Mapping[str, str]) -> tuple[str, str] | None:
-    """A working interpreter of that release, outside any venv, and its full version."""
+    """A working interpreter of that release, outside any venv, and its full version.
+
+    It is free-threaded if, and only if, `version` ends in t.
+    """
+    release, is_free_threaded = version.removesuffix("t"), version.endswith("t")
     for python in _interpreters(version, hint, environ):
         command = [python, "-I", "-B", "-X", "utf8", "-c", _ASK]
         done = process.run(command, timeout=_PATIENCE, environ=environ)
-        said = re.fullmatch(r"(.+) (\S+) True\n", done.output)
-        if said and said[2].startswith(f"{version}."):
+        said = re.fullmatch(rf"(.+) (\S+) True {is_free_threaded}\n", done.output)
+        if said and said[2].startswith(f"{release}."):
             return said[1], said[2]
     return None
 
@@ -49,7 +56,7 @@ def _repoint_launchers(root: str, base: str) -> None:
 
 def _link(root: str, base: str, version: str) -> None:
     short = dotted(numbers(version)[:2])
-    old = [name for name in View(root).names("bin") if re.fullmatch(r"python[\d.]*", name)]
+    old = [name for name in View(root).names("bin") if re.fullmatch(r"python[\d.]*t?", name)]
     owner = os.stat(root)
 
     def link(target: str) -> Entry:
@@ -57,6 +64,8 @@ def _link(root: str, base: str, version: str) -> None:
 
     links: dict[str, Entry | None] = {f"bin/{name}": None for name in old}
     links |= {f"bin/python{end}": link("python") for end in (short[0], short)}
+    if f"python{short}t" in old:
+        links[f"bin/python{short}t"] = link("python")
     tree.write(root, links | {"bin/python": link(base)}, tree.copy)
 
 
