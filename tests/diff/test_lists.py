@@ -37,6 +37,9 @@ FILES = {
     "pixi": f"environments:\n  default:\n    packages:\n      {pixi_targets()[-1]}:\n"
     f"      - conda: {FORGE}/numpy-1.26.4-py311_0.conda\npackages:\n"
     "- pypi: https://files.example/six-1.17.0.tar.gz\n  name: six\n  version: 1.17.0\n",
+    "older pixi, edited": f"environments:\n  default:\n    packages:\n      {pixi_targets()[-1]}:\n"
+    f"  \n# numerics\n      - conda: {FORGE}/numpy-1.26.4-py311_0.conda\npackages:\n"
+    "- kind: pypi\n  name: six\n\n  version: 1.17.0\n  url: https://files.example/six.tar.gz\n",
     "pylock": 'lock-version = "1.0"\n[[packages]]\nname = "numpy"\nversion = "1.26.4"\n'
     '[[packages]]\nname = "six"\nversion = "1.17.0"\n',
     "pipenv": json.dumps(

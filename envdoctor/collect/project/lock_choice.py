@@ -65,11 +65,17 @@ def of_pipenv(lock: dict[str, Any], markers: Markers) -> Iterator[Choice]:
             yield canonical(name), text(entry, "version").lstrip("="), is_wanted
 
 
-def of_pixi(lock: str, platform: str) -> list[str]:
-    """The addresses of the conda packages of its default environment."""
+def pixi_lines(lock: str) -> str:
+    """Without comments and blank lines, which would end a search by indentation early."""
     if "\n\t" in lock:
         raise ValueError("it is indented with tabs, which pixi does not take")
-    default = re.search(r"(?m)^  default:\n(?:    .*\n)*", lock + "\n")
+    lines = (line.partition(" #")[0].rstrip() for line in lock.split("\n"))
+    return "".join(f"{line}\n" for line in lines if line and line[0] != "#")
+
+
+def of_pixi(lock: str, platform: str) -> list[str]:
+    """The addresses of the conda packages of its default environment."""
+    default = re.search(r"(?m)^  default:\n(?:    .*\n)*", pixi_lines(lock))
     listed = re.search(
         rf"(?m)^      {platform}:\n(?:      [- ].*\n)*", default[0] if default else ""
     )

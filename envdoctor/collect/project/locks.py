@@ -25,6 +25,7 @@ from envdoctor.collect.project.formats import (
     text,
     texts,
 )
+from envdoctor.collect.project.lock_choice import pixi_lines
 from envdoctor.collect.project.places import pixi_targets
 from envdoctor.model.packages import canonical
 from envdoctor.model.sources import PackageIndex, Source
@@ -169,14 +170,16 @@ def _pipenv(declared: Declared, path: str) -> Iterator[_Locked]:
 
 def _pixi(declared: Declared, path: str) -> Iterator[_Locked]:
     """Only what is needed is picked out: a YAML parser takes seconds over the whole."""
-    lock = file_text(path, LOCK_SIZE_LIMIT) + "\n"
+    lock = pixi_lines(file_text(path, LOCK_SIZE_LIMIT))
     subdir = pixi_targets()[-1]
-    files = rf"(?m)^- conda: \S+/(?:noarch|{subdir})/([^/\s]+)-([^/\s-]+)-[^/\s-]+$"
+    # Before its format 6, an entry starts with `kind`, and has its address in `url` or `path`.
+    files = rf"(?m)^(?:- conda|  url): \S+/(?:noarch|{subdir})/([^/\s]+)-([^/\s-]+)-[^/\s-]+$"
     for name, version in re.findall(files, lock):
         declared.locked_conda.setdefault(name, set()).add(version)
-    entries = re.findall(r"(?m)^- pypi: .*\n(?:  .*\n)*", lock)
+    entries = re.findall(r"(?m)^- (?:pypi: .*|kind: pypi)\n(?:  .*\n)*", lock)
     for package in parse_yaml("".join(entries)) or ():
-        name, place = canonical(text(package, "name")), text(package, "pypi")
+        name = canonical(text(package, "name"))
+        place = text(package, "pypi") or text(package, "url") or text(package, "path")
         if place.startswith("git+"):
             yield name, "", Source(name, path, _git_url(place))
         elif "://" in place:
