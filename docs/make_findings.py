@@ -17,7 +17,7 @@ an id, an area (`gpu`) or a wildcard.
 
 An **error** means that something you would do fails or computes wrongly. A **warning** is a risk or
 slowness. **info** is a note, shown with `--verbose`. Most faults are errors where they break an
-import or a [first use](check.md#what-runs), and less where everything works.
+import or a [short test](check.md#what-runs), and less where everything works.
 
 The cure below is the usual one, and a report prints the one for your case. `fix` stands for
 [`envdoctor fix`](fix.md), which cures a warning only with `--warnings` or `--only ID`. This page is
