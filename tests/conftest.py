@@ -15,6 +15,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Tests with these run installers or many hosts.
+SLOW_FIXTURES = {"scenario", "online", "prepare", "cluster"}
+
 
 def pytest_addoption(parser):
     for flag, meaning in {
@@ -40,11 +43,17 @@ def pytest_collection_modifyitems(config, items):
     left_out = _tiers_left_out(config)
     kept, others = [], []
     for item in items:
+        if _is_slow_by_nature(item) and not item.get_closest_marker("sample"):
+            item.add_marker(pytest.mark.slow)
         (others if any(map(item.get_closest_marker, left_out)) else kept).append(item)
         if config.getoption("cov_source", None) and not item.get_closest_marker("core"):
             item.add_marker(pytest.mark.no_cover)  # the core must be covered by its own tests
     items[:] = kept
     config.hook.pytest_deselected(items=others)
+
+
+def _is_slow_by_nature(item):
+    return item.get_closest_marker("network") or SLOW_FIXTURES.intersection(item.fixturenames)
 
 
 def _tiers_left_out(config):

@@ -199,6 +199,7 @@ def yard(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [*FAILING, *WORKING])
+@pytest.mark.sample
 def test_a_package_is_reported_if_its_call_really_fails(yard, name):
     lab, report = yard
     user = f"mason_{name}".replace("_", "-")

@@ -2,13 +2,15 @@
 
 import glob
 import os
+import shutil
 
 import pytest
 from support.builders import add_torch, check, library, program
 from support.patients import findings, the_error, write
 
 LMOD = "/usr/share/lmod/lmod/libexec/lmod"
-TOOLS = {"LMOD_CMD": LMOD, "MODULES_CMD": "/usr/lib/*/modulecmd.tcl"}
+MODULES = shutil.which("modulecmd.tcl") or "/usr/lib/*/modulecmd.tcl"
+TOOLS = {"LMOD_CMD": LMOD, "MODULES_CMD": MODULES}
 
 
 def use_modules(lab, variable="LMOD_CMD"):

@@ -23,6 +23,7 @@ def sick(lab):
     return lab
 
 
+@pytest.mark.sample
 def test_the_report_in_an_ascii_terminal(sick):
     sick.variables |= {"LC_ALL": "C", "COLUMNS": 80}
     done = sick.doctor("check", "--ignore", "python.end-of-life")

@@ -32,6 +32,7 @@ def is_gone(pid):
         ("raise RuntimeError('\\x1b[2Jodd')", "symptom.error", "odd"),
     ],
 )
+@pytest.mark.sample
 def test_one_bad_package_does_not_spoil_the_others(lab, code, id_, said):
     for name in "abcd":
         lab.add(f"good-{name}", "1.0", {f"good_{name}.py": "print('hello')"})

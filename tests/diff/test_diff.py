@@ -45,6 +45,7 @@ def gpu(name, capability, cudnn):
     return {"gpu": GpuFacts(cards=(Card(0, name, capability, cuda_index=0),), builds=(build,))}
 
 
+@pytest.mark.sample
 def test_an_environment_does_not_differ_from_its_own_snapshot(lab):
     lab.add("sound", "1.0", {"sound.py": ""})
     lab.variables["TF_TOKEN_URL"] = lab.variables["XLA_FLAGS"] = "--token=hunter2hunter2"

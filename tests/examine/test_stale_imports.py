@@ -3,6 +3,7 @@
 import json
 import sysconfig
 
+import pytest
 from support.patients import build_wheel, write
 from uv import find_uv_bin
 
@@ -32,6 +33,7 @@ def install(lab, name, version, files):
     return f"uv('install', '--no-index', '--reinstall', {str(wheel)!r})"
 
 
+@pytest.mark.sample
 def test_what_changed_since_it_was_loaded_needs_a_restart(lab):
     old, new = (
         lab.extension("native"),

@@ -13,6 +13,7 @@ from envdoctor.repair.apply import records
 from envdoctor.repair.rehearse import site_packages
 
 
+@pytest.mark.sample
 def test_a_hidden_conflict_is_cured_by_date_and_undone_with_no_index(scenario, lab):
     scenario.hidden_conflict()
     scenario.publish("bystander", "1.0", {"bystander.py": ""})
@@ -34,6 +35,7 @@ def test_a_hidden_conflict_is_cured_by_date_and_undone_with_no_index(scenario, l
     assert scenario.state() == original
 
 
+@pytest.mark.sample
 def test_a_dry_run_and_a_missing_yes_change_nothing(scenario, lab):
     scenario.hidden_conflict()
     original = scenario.state()

@@ -20,7 +20,10 @@ from support.patients import DOCTOR, write
 from support.trees import fingerprint
 from uv import find_uv_bin
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the guides are for bash on Linux")
+pytestmark = [
+    pytest.mark.sample,
+    pytest.mark.skipif(sys.platform != "linux", reason="the guides are for bash on Linux"),
+]
 GUIDES = Path(__file__).parents[2] / "docs/guides"
 
 

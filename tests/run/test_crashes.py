@@ -70,6 +70,7 @@ def first_line(report):
 @pytest.mark.parametrize(
     ("name", "number"), [("segv", signal.SIGSEGV), ("fpe", signal.SIGFPE), ("trap", signal.SIGILL)]
 )
+@pytest.mark.sample
 def test_a_crash_is_traced_to_its_extension_package_and_line(ward, name, number):
     done, report = crash(ward, f"import faulty._{name}")
     assert (done.returncode, report["status"]) == (-number, 128 + number)

@@ -29,6 +29,7 @@ def until(condition):
         time.sleep(0.02)
 
 
+@pytest.mark.sample
 def test_bytes_go_through_both_ways_and_a_success_adds_nothing():
     data = bytes(range(256)) * 20_000
     done = run("--", "sh", "-c", "tee /dev/stderr", input=data)

@@ -6,10 +6,10 @@ import shutil
 
 import pytest
 from setup.test_offline import BACKEND
+from support.frameworks import offline
 from support.index_server import add_archive
 from support.patients import write
 from support.setup_machines import snapshot
-from tpu.hosts import offline
 
 from envdoctor.collect.project.torch_sources import read_source
 from envdoctor.installers.uv import uv_program

@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 from setup.test_scripts import AWKWARD, POWERSHELL, assert_passes
+from support.frameworks import offline
 from support.index_server import add_archive
 from support.patients import build_wheel, write
 from support.setup_machines import WINDOWS, snapshot
-from tpu.hosts import offline
 
 BACKEND = """import glob, shutil
 def build_wheel(folder, *_, **__):

@@ -35,6 +35,7 @@ def lab(lab):
     return lab
 
 
+@pytest.mark.sample
 def test_numpy_passes_and_nothing_changes(lab):
     lend_numpy(lab)
     write(lab.work / "numpy.py", "raise SystemExit('the working directory was imported')")

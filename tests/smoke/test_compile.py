@@ -1,7 +1,7 @@
 import shutil
 
 import pytest
-from support.patients import Lab, find_python
+from support.frameworks import framework_lab
 from support.smoking import hide_real_gpus, rows, smoke, statuses
 
 
@@ -19,12 +19,9 @@ def test_a_wrong_cuda_home_and_a_wrong_compiler_are_each_named(lab):
     assert rows(report, op="c-extension")[0]["detail"] == "false exited with 1"
 
 
-@pytest.mark.heavy
 @pytest.mark.network
-def test_real_pytorch_and_the_real_nvcc(tmp_path):
-    lab = Lab(tmp_path, find_python("3.11"))
-    lab.install("torch==2.5.1", "numpy==2.2.6", "setuptools", "ninja")
-    hide_real_gpus(lab)
+def test_real_pytorch_compiles(tmp_path_factory):
+    lab = framework_lab(tmp_path_factory, "torch")
     report = smoke(lab, "-f", "torch", "--dtype", "fp32", "--compile")
     assert report["status"] == 0, report
     for op in ("c-extension", "torch-compile", "cpp-extension"):

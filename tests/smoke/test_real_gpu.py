@@ -26,7 +26,10 @@ def nvidia_smi(field):
 
 CARDS = nvidia_smi("name")
 PYTHON = os.environ.get("ENVDOCTOR_GPU_PYTHON", sys.executable)
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not CARDS, reason="no NVIDIA GPU here")]
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not CARDS, reason="no NVIDIA GPU on this machine"),
+]
 
 
 def smoke_on_gpus(framework, *words, **variables):

@@ -4,8 +4,8 @@ import time
 from pathlib import Path
 
 import pytest
-from support.builders import pip_install
-from support.patients import Lab, find_python, write
+from support.frameworks import framework_lab
+from support.patients import write
 
 from envdoctor.collect.children import Children
 from envdoctor.collect.environments.patient import locate
@@ -16,6 +16,7 @@ from envdoctor.smoke.choices import Choices
 from envdoctor.smoke.multi_device import all_reduce_cause
 from envdoctor.smoke.tester import DeviceTester, Machine
 
+TIMED = pytest.mark.heavy  # ranks must import PyTorch within the limit, which needs an idle machine
 DONE = Rank("adding", 3, finished=True)
 LOST = Rank("adding", 2, error="RuntimeError: Connection closed by peer")
 # Runs before PyTorch's own all_reduce, in the rank and under the condition that FAULT names.
@@ -57,15 +58,14 @@ def test_the_first_fault_is_told(ranks, status, told):
     assert (found, detail[: len(told)]) == (status, told)
 
 
-@pytest.mark.heavy
 @pytest.mark.network
 class TestRealGloo:
     LIMIT = 12
 
     @pytest.fixture(scope="class")
-    def lab(self, tmp_path_factory):
-        lab = Lab(tmp_path_factory.mktemp("gloo"), find_python("3.11"))
-        pip_install(lab, "torch==2.13.0")
+    @classmethod
+    def lab(cls, tmp_path_factory):
+        lab = framework_lab(tmp_path_factory, "torch")
         write(lab.site / "faults.py", FAULTS)
         write(lab.site / "zz.pth", "import os; os.environ.get('FAULT') and __import__('faults')")
         return lab
@@ -82,18 +82,20 @@ class TestRealGloo:
         ("fault", "told"),
         [
             ("wrong", "on rank 1, 1 of 1024 sums are wrong, such as 49 for 48"),
-            ("hang", "gave no answer within 12 s, adding 1024 values"),
+            pytest.param("hang", "gave no answer within 12 s, adding 1024 values", marks=TIMED),
             ("crash", "rank 1 failed, adding 1024 values: the process was ended by SIGABRT"),
         ],
     )
     def test_a_rank_at_fault(self, lab, fault, told):
+        limit = self.LIMIT if fault == "hang" else 120
         with self.children(lab, FAULT=fault) as children:
-            (result,) = all_reduce(children, Group("torch", ("cpu",) * 3, "gloo"), self.LIMIT)
+            (result,) = all_reduce(children, Group("torch", ("cpu",) * 3, "gloo"), limit)
             met = max(path.stat().st_mtime for path in Path(children.scratch).glob("*/ready-*"))
-        assert time.time() - met < self.LIMIT + 5
+        assert time.time() - met < limit + 5
         assert result.status is Status.FAIL
         assert told in result.detail
 
+    @TIMED
     def test_the_retry_proves_peer_to_peer(self, lab):
         """gloo stands in for NCCL; all else is as on two cards."""
         group = Group("torch", ("cuda:0", "cuda:1"), "gloo")

@@ -96,7 +96,9 @@ class Lab:
         """Build a wheel and install it, without its requirements."""
         wheel = build_wheel(self.root / "wheels", name, version, files, **details)
         where = ["--target", target] if target else []
-        self.install("--no-deps", "--no-cache", "--no-index", *where, wheel)
+        # With a cache uv asks the interpreter about itself only once, which is most of its work.
+        cache = ["--cache-dir", self.root / "wheels/.cache", "--link-mode=copy"]
+        self.install("--no-deps", "--no-index", *cache, *where, wheel)
         # As if it had come from an index.
         for origin in Path(target or self.site).glob(
             f"{wheel.name.split('-py2')[0]}.*/direct_url*"

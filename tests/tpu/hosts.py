@@ -1,33 +1,17 @@
-"""Stand-ins for a TPU VM's files, and a way to run anything with no network but loopback."""
+"""Stand-ins for a TPU VM's files, and servers where its workers would be."""
 
-import functools
 import json
 import os
-import shutil
-import subprocess
 import sys
 from pathlib import Path
 
-import pytest
+from support.frameworks import offline
 from support.patients import DOCTOR, write
 
 from envdoctor.collect.environments.patient import locate
 from envdoctor.tpu.check import check_tpu
 
-NO_NETWORK = ["unshare", "-n", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
 WITH_SERVERS = [sys.executable, Path(__file__).with_name("servers.py")]
-
-
-@functools.cache
-def has_namespaces():
-    probe = [*NO_NETWORK, "true"]
-    return shutil.which("unshare") and not subprocess.run(probe, capture_output=True).returncode
-
-
-def offline(lab, *command):
-    if not has_namespaces():
-        pytest.skip("cannot make a network namespace")
-    return lab.run(*NO_NETWORK, *command)
 
 
 def report_of(done):

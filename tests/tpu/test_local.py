@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import pytest
+from support.frameworks import offline
 from support.patients import DOCTOR, write
-from tpu.hosts import offline
 
 from envdoctor.collect.children import Children
 from envdoctor.collect.tpu import collect_tpu

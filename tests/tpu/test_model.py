@@ -207,6 +207,7 @@ def test_looking_up(name, support):
     assert {entry.support for entry in look_up(name)} == {support}
 
 
+@pytest.mark.sample
 def test_the_ops_command(lab):
     assert "1.13" in lab.doctor("tpu", "ops", "UpSampling2D").stdout
     assert "StringLookup" in lab.doctor("tpu", "ops").stdout

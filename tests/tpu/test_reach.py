@@ -5,10 +5,11 @@ import sys
 
 import pytest
 from hypothesis import given, settings
+from support.frameworks import offline
 from support.fuzzing import corrupted
 from support.patients import DOCTOR, the_error, write
 from tpu import servers
-from tpu.hosts import WITH_SERVERS, offline, reach, report_of, verdicts
+from tpu.hosts import WITH_SERVERS, reach, report_of, verdicts
 
 from envdoctor.collect.tpu import addresses
 from envdoctor.collect.tpu.grpc import interpret

@@ -194,6 +194,7 @@ def test_a_bad_download(user, content, words):
     assert reason["part"] == "file" and words in reason["text"]
 
 
+@pytest.mark.sample
 def test_requires_python_inside_the_file(user):
     path = wheel_of(user, "py3-none-any", {"demo.py": ""}, metadata="Requires-Python: <3.5\n")
     answer = ask(user, path)

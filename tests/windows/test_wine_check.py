@@ -7,9 +7,9 @@ import time
 import pytest
 from support.patients import build_wheel, findings, the_error, write
 from windows.portable_executables import dll, extension
-from windows.wine import conda_create, dos, install
+from windows.wine import UNDER_WINE, conda_create, dos, install
 
-pytestmark = pytest.mark.network
+pytestmark = UNDER_WINE
 WINDOWS = "cp311-cp311-win_amd64"
 
 

@@ -1,7 +1,9 @@
 """Finding and activating an environment on Windows."""
 
 from support.patients import findings, write
-from windows.wine import dos
+from windows.wine import UNDER_WINE, dos
+
+pytestmark = UNDER_WINE
 
 
 def test_a_conda_environment_is_examined_after_its_batch_files(make_lab):

@@ -6,9 +6,9 @@ import subprocess
 import pytest
 from support.patients import findings, the_error, write
 from windows.portable_executables import dll, extension
-from windows.wine import dos
+from windows.wine import UNDER_WINE, dos
 
-pytestmark = pytest.mark.network
+pytestmark = UNDER_WINE
 TOOL = {
     "tool/__init__.py": "from . import _tool\ndef main(): import sys; print(sys.prefix)",
     "tool/_tool.pyd": extension("_tool", {"own.dll": ["f"]}),

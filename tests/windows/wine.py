@@ -15,6 +15,8 @@ from windows.portable_executables import dll
 import envdoctor
 from envdoctor.collect.children import NO_METADATA
 
+# With `--dist loadgroup`, one worker gets them all, and only one Wine is set up.
+UNDER_WINE = [pytest.mark.network, pytest.mark.xdist_group("wine")]
 PROJECT = Path(envdoctor.__file__).parent.parent
 # No installers of Mono and Gecko, no menu entries, and no debugger that a crash would wait for.
 _OVERRIDES = "mscoree=;mshtml=;winemenubuilder.exe=;winedbg.exe="

@@ -122,6 +122,7 @@ def shop(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [*FAILING, *WORKING])
+@pytest.mark.sample
 def test_a_line_is_reported_if_it_really_fails(shop, name):
     lab, report = shop
     places = [each["source"] for found in report["findings"] for each in found["evidence"]]
@@ -132,6 +133,7 @@ def test_a_line_is_reported_if_it_really_fails(shop, name):
         assert f'{name}.py", line {place.partition(":")[2]}' in run.stderr
 
 
+@pytest.mark.sample
 def test_each_package_is_one_error_and_no_function_was_run(shop):
     lab, report = shop
     errors = {each["id"]: each["subjects"] for each in findings(report)}

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support.patients import find_python, findings, ids, the_error, write
 from support.trees import fingerprint
 
@@ -21,6 +22,7 @@ def texts(finding):
     return [each["text"] for each in finding["evidence"]]
 
 
+@pytest.mark.sample
 def test_each_fault_has_its_file_and_line_and_none_of_the_project_runs(lab):
     lab.add("base", "2.0", {"base/__init__.py": "new = 1", "base/sub.py": ""})
     files = {"zoo/__init__.py": LAZY, "zoo/_model.py": "Model = 1"}
