@@ -188,6 +188,8 @@ def tags(case: Case) -> Iterator[Outcome]:
 
 
 def _tags_fit(case: Case, distribution: Distribution) -> bool:
+    if not case.supported_tags.isdisjoint(distribution.tags):  # few need to be expanded
+        return True
     try:
         declared = {str(tag) for text in distribution.tags for tag in parse_tag(text)}
     except ValueError:

@@ -40,11 +40,6 @@ def all_checks() -> list[Check]:
     return _checks_without(())
 
 
-def common_checks() -> list[Check]:
-    """Those that every environment is put through."""
-    return _checks_without(tuple(_SUBJECT_OF))
-
-
 def checks_for(snapshot: Snapshot) -> list[Check]:
     """All but those whose subject is not there."""
     return _checks_without(tuple(name for name, find in _SUBJECT_OF.items() if not find(snapshot)))

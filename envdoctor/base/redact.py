@@ -24,7 +24,7 @@ _FREE_TEXT = frozenset(
 
 def redact(text: str) -> str:
     """`text` without credentials, and with as many lines. Names, pins and paths stay."""
-    return _redact(text, 0, len(text), shell_secrets())
+    return _redact(text, 0, len(text), shell_secrets()) if len(text) >= SHORTEST_SECRET else text
 
 
 def excerpt(text: str, start: int, end: int) -> str:

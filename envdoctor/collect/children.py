@@ -16,7 +16,6 @@ from envdoctor.base.files import read_bytes, read_text
 from envdoctor.base.folders import home_folder
 from envdoctor.base.immutable import immutable
 from envdoctor.collect.environments.patient import Patient
-from envdoctor.collect.packages.own_code import own_folders
 from envdoctor.knowledge import table
 
 PROBES = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "probe")
@@ -63,7 +62,11 @@ class Children:
         self._compile_caches = {module: self.folder(module) for module in THEANO_FAMILY}
         python_path = self.environ().get("PYTHONPATH", "").split(os.pathsep)
         self._python_path = list(filter(None, python_path))
-        self._withheld = own_folders(self._python_path)
+        self._withheld = []
+        if self._python_path:
+            from envdoctor.collect.packages.own_code import own_folders
+
+            self._withheld = own_folders(self._python_path)
         self._probes = PROBES
         if self.owner:  # who may not be able to read root's install of envdoctor
             self._probes = shutil.copytree(PROBES, os.path.join(self.scratch, "probe"))

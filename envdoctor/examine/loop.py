@@ -1,5 +1,6 @@
 """The loop at the centre: collect, check, run the experiments that checks ask for, check again."""
 
+import contextlib
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -55,7 +56,8 @@ def examine(
     calls, failing = (scope.calls, scope.failing) if scope else (calls, frozenset())
     with Children(patient) as children:
         collector = Collector(children, quick, timeout, progress)
-        snapshot = collector.collect(_load_checks, scope.imports if scope else None)
+        snapshot = collector.collect(_prepare_checks, scope.imports if scope else None)
+        # Only now, since the children and the reading are not to wait for these.
         from envdoctor.checks.engine.judge import judge
         from envdoctor.collect.redacted import redacted
 
@@ -85,11 +87,16 @@ def examine(
     return Examination(snapshot, _with_arrivals(verdict, snapshot))
 
 
-def _load_checks() -> None:
-    """Not at the top of this file, so that they load while the patient's interpreter starts."""
-    from envdoctor.checks.engine.registry import common_checks
+def _prepare_checks(snapshot: Snapshot) -> None:
+    """The slow part of a first judgement: loading the checks, and filling the parsers' caches."""
+    from envdoctor.checks.engine.registry import checks_for
+    from envdoctor.model.installed import Packages
 
-    common_checks()
+    checks_for(snapshot)
+    packages = Packages(snapshot)
+    with contextlib.suppress(Exception):  # it comes again in a check, and is reported there
+        for name in packages.by_name:
+            packages.violations(name)
 
 
 def _names_a_package(verdict: Verdict, snapshot: Snapshot) -> bool:

@@ -15,7 +15,7 @@ from envdoctor.explain.chain import Error, Step
 from envdoctor.explain.transcript import Transcript
 from envdoctor.model.paths import basename, is_within, module_name
 from envdoctor.rules.commands import shells
-from envdoctor.rules.sources import CONDA_TOOLS
+from envdoctor.rules.conda_tools import CONDA_TOOLS
 from envdoctor.rules.tracebacks import missing_in, place_of
 
 # `fix` runs the command with this, whichever shell its user types into.

@@ -28,7 +28,7 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.rules.commands.context import CommandContext
 from envdoctor.rules.commands.installs import is_plain_install
 from envdoctor.rules.commands.render import render
-from envdoctor.rules.sources import CONDA_TOOLS
+from envdoctor.rules.conda_tools import CONDA_TOOLS
 
 # Their own Python is not the one that they start.
 _LAUNCHERS = (*CONDA_TOOLS, "poetry", "pipenv", "pdm", "hatch")
@@ -175,7 +175,7 @@ def _can_help(action: Action, recipient: Recipient, exact: CommandContext) -> bo
 
 
 def _with_sources(patient: Patient, snapshot: Snapshot | None) -> Snapshot:
-    from envdoctor.collect.collector import read_installs
+    from envdoctor.collect.installs import read_installs
     from envdoctor.collect.packages.conda import read_conda_packages
     from envdoctor.examine.loop import with_sources
 

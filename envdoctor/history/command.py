@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 from envdoctor.base.text import count
 from envdoctor.collect.children import Children
-from envdoctor.collect.collector import inventory_of
 from envdoctor.collect.environments.description import collect_environment
 from envdoctor.collect.environments.interpreter import collect_interpreter
 from envdoctor.collect.environments.patient import Patient
 from envdoctor.collect.host.system_packages import SystemPackages
+from envdoctor.collect.installs import inventory_of
 from envdoctor.collect.packages.arrivals import Stamp, split_stamps
 from envdoctor.collect.redacted import declare_names
 from envdoctor.history.installs import FILE_TIMES, install_events

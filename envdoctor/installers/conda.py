@@ -20,7 +20,7 @@ from envdoctor.installers.http import IndexUnavailable
 from envdoctor.installers.uv import TIME_LIMIT, Unresolvable
 from envdoctor.model.requirements import spec_name
 from envdoctor.rules.builds.target import Target
-from envdoctor.rules.sources import conda_tool
+from envdoctor.rules.conda_tools import conda_tool
 
 _SUBDIRS = {"Windows": "win", "Darwin": "osx", "Linux": "linux"}
 _SOLVER_WORDS = ("solve", "Unsatisfiable", "PackagesNotFound", "MatchSpec", "does not exist")

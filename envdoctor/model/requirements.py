@@ -65,6 +65,7 @@ def holds(marker: Marker | str | None, markers: Mapping[str, str]) -> bool:
         return True
 
 
+@lru_cache(maxsize=8192)
 def requirement_name(text: str) -> str:
     """The canonical name that a requirement starts with, whether or not the rest is valid."""
     found = _NAME.match(text)

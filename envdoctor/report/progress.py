@@ -22,7 +22,7 @@ class LiveProgress:
     def __init__(self, text: str = "Starting") -> None:
         self._text, self._began = text, time.monotonic()
         self._stopped = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._threads: tuple[threading.Timer, threading.Thread] | None = None
 
     def __call__(self, text: str) -> None:
         self._text = text
@@ -37,7 +37,7 @@ class LiveProgress:
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """The time that the user takes to answer a question is not counted."""
-        was_running, since = self._thread is not None, time.monotonic()
+        was_running, since = bool(self._threads), time.monotonic()
         self._stop()
         yield
         self._began += time.monotonic() - since
@@ -47,31 +47,40 @@ class LiveProgress:
     def _start(self) -> None:
         if sys.stderr and not os.environ.get("ENVDOCTOR_NO_PROGRESS"):
             self._stopped.clear()
-            self._thread = threading.Thread(target=self._show, daemon=True)
-            self._thread.start()
+            screen = Screen(sys.stderr)
+            shows = threading.Thread(target=self._show, args=[screen], daemon=True)
+            # Until then there is only a timer, beside which the process may fork.
+            waits = threading.Timer(
+                _SPINNER_DELAY if screen.is_terminal else _FIRST_LOG_LINE, shows.start
+            )
+            waits.daemon = True
+            waits.start()
+            self._threads = waits, shows
 
     def _stop(self) -> None:
         self._stopped.set()
-        if self._thread:
-            self._thread.join()
-            self._thread = None
+        if self._threads:
+            waits, shows = self._threads
+            waits.cancel()
+            waits.join()
+            if shows.is_alive():
+                shows.join()
+            self._threads = None
 
-    def _show(self) -> None:
-        screen = Screen(sys.stderr)
+    def _show(self, screen: Screen) -> None:
         with contextlib.suppress(OSError):  # its reader has left, and the work goes on
-            if not screen.is_terminal:
-                self._log(screen)
-            elif not self._stopped.wait(_SPINNER_DELAY):
+            if screen.is_terminal:
                 self._spin(screen)
+            else:
+                self._log(screen)
 
     def _line(self) -> str:
         return f"[{time.monotonic() - self._began:.0f} s] {self._text}"
 
     def _log(self, screen: Screen) -> None:
-        wait = _FIRST_LOG_LINE
-        while not self._stopped.wait(wait):
+        while not self._stopped.is_set():
             screen.line(f"envdoctor: {self._line()}")
-            wait = _BETWEEN_LOG_LINES
+            self._stopped.wait(_BETWEEN_LOG_LINES)
 
     def _spin(self, screen: Screen) -> None:
         from rich.console import Console

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Literal
 
@@ -14,8 +14,6 @@ from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.sources import Source
 
 Installer = Literal["pip", "uv"]
-
-CONDA_TOOLS = ("micromamba", "mamba", "conda")  # by preference; setup's scripts have the same order
 
 _PUBLIC = ("conda-forge", "defaults", "main", "anaconda", "pytorch", "nvidia")
 _EXTRA = re.compile(r"""\bextra\s*==\s*["']([^"']*)""")
@@ -29,19 +27,6 @@ def usual_installer(snapshot: Snapshot) -> Installer:
     if votes["uv"] == votes["pip"]:
         return "uv" if snapshot.environment.made_by_uv else "pip"
     return "uv" if votes["uv"] > votes["pip"] else "pip"
-
-
-def conda_tool(program: str) -> str | None:
-    """Which of the three a path or a name stands for."""
-    filename = re.split(r"[/\\]", program)[-1].lower()
-    return next((name for name in CONDA_TOOLS if filename.startswith(name)), None)
-
-
-def preferred_conda(programs: Sequence[str], last_used: str = "") -> str | None:
-    """The kind that last changed the environment, if it is among `programs`; else the first."""
-    kind = conda_tool(last_used)
-    same_kind = (each for each in programs if kind and conda_tool(each) == kind)
-    return next(same_kind, programs[0]) if programs else None
 
 
 def conda_package_for(name: str, snapshot: Snapshot) -> str | None:

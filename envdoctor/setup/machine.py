@@ -29,7 +29,7 @@ from envdoctor.model.interpreter import Interpreter
 from envdoctor.model.machine import Host
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.rules.builds.target import Target, target_in, target_of
-from envdoctor.rules.sources import CONDA_TOOLS
+from envdoctor.rules.conda_tools import CONDA_TOOLS
 
 PythonRelease = tuple[int, int]
 

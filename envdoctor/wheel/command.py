@@ -8,11 +8,11 @@ from envdoctor.base.files import list_folder
 from envdoctor.base.shell_variables import shell_environ
 from envdoctor.base.versions import numbers
 from envdoctor.collect.children import Children
-from envdoctor.collect.collector import read_installs
 from envdoctor.collect.environments.interpreter import require_interpreter
 from envdoctor.collect.environments.patient import Patient, locate
 from envdoctor.collect.gpu import collect_gpu_hardware
 from envdoctor.collect.host.machine import collect_host
+from envdoctor.collect.installs import read_installs
 from envdoctor.collect.native.loader import loader_of
 from envdoctor.collect.project.related import related_project
 from envdoctor.examine.snapshot_file import load_snapshot

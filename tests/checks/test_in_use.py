@@ -134,7 +134,7 @@ def test_halving_finds_all_that_it_takes_and_no_more(guilty):
     ],
 )
 def test_one_import_does_not_mend_another_in_a_shared_child(lab, monkeypatch, patch, need):
-    monkeypatch.setattr("envdoctor.collect.collector.parallel_children", lambda: 1)
+    monkeypatch.setattr("envdoctor.collect.host.machine.parallel_children", lambda: 1)
     lab.add("stone", "1.0", {"stone.py": ""})
     comes_first = f"{patch}\n" + "# the largest is imported first\n" * 2000
     lab.add("mender", "1.0", {"mender/__init__.py": comes_first, "mender/vendor/chisel.py": ""})

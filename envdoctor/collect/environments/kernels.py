@@ -14,7 +14,7 @@ from envdoctor.base.immutable import immutable
 from envdoctor.collect.environments.patient import conda_folders_named, interpreter_of, on_path
 from envdoctor.collect.project.manifests import read_json, strings, table
 from envdoctor.model.interpreter import Kernel
-from envdoctor.rules.sources import CONDA_TOOLS
+from envdoctor.rules.conda_tools import CONDA_TOOLS
 
 _PYTHON = re.compile(r"(python|pypy)[\d.]*[a-z]?(\.exe)?", re.I)
 

@@ -17,7 +17,7 @@ from envdoctor.collect.environments.patient import Patient, on_path, shell_name
 from envdoctor.collect.host.procfs import control_groups
 from envdoctor.collect.packages.conda import find_conda
 from envdoctor.model.machine import Command, Host, Shell
-from envdoctor.rules.sources import CONDA_TOOLS
+from envdoctor.rules.conda_tools import CONDA_TOOLS
 
 if sys.platform == "win32":
     from envdoctor.base import windows

@@ -122,7 +122,7 @@ class Elf:
                 self._known_defined.update(look_up(data, unknown))
         return asked & self._known_defined
 
-    def already_seen_to_define(self, names: frozenset[bytes]) -> frozenset[bytes]:
+    def already_seen_to_define(self, names: set[bytes]) -> set[bytes]:
         """A subset of `defines` that costs no reading."""
         return names & self._known_defined
 
@@ -321,8 +321,8 @@ def _text(data: mmap.mmap, start: int) -> str:
 def _gnu_hash(name: bytes) -> int:
     code = 5381
     for byte in name:
-        code = (code * 33 + byte) & 0xFFFFFFFF
-    return code
+        code = code * 33 + byte
+    return code & 0xFFFFFFFF
 
 
 @lru_cache(maxsize=1 << 12)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
+from envdoctor.base.files import read_text
 from envdoctor.collect.native.binaries import (
     foreignness,
     is_extension,
@@ -37,10 +38,18 @@ _LIBRARY_NAME = re.compile(r"/(lib\w+)(?![^/]*\.(cpython|abi3))[^/]*$")
 _MOST_PROBLEMS = 12
 
 
+def is_for_linking(metadata_path: str) -> bool:
+    """False for a distribution that a `Linker` never asks about: most, which compile nothing."""
+    if os.path.basename(metadata_path).lower().startswith(("numpy-", "torch-")):
+        return True
+    record = read_text(os.path.join(metadata_path, "RECORD"))
+    return not record or bool(re.search(r"\.(so|pyd|dylib|dll)\b", record))
+
+
 class Linker:
     def __init__(self, inventory: Inventory, interpreter: Interpreter, loader: Loader) -> None:
         self._inventory, self._interpreter, self._loader = inventory, interpreter, loader
-        self._undefined: dict[Elf, frozenset[bytes]] = {}  # those not yet seen resolved
+        self._undefined: dict[Elf, set[bytes]] = {}  # those not yet seen resolved
         self._uses_capsules: set[Elf] = set()
         self._need_problems: dict[tuple[Elf, str, Candidate | None], LinkProblem | None] = {}
         self._symbol_problems: dict[tuple[Elf, frozenset[bytes]], LinkProblem] = {}
@@ -172,16 +181,17 @@ class Linker:
             wanted = elf.undefined_symbols()
             if b"PyCapsule_GetPointer" in wanted:
                 self._uses_capsules.add(elf)
-            self._undefined[elf] = frozenset(wanted - self._in_every_process)
-        if remaining := self._undefined[elf]:
+            self._undefined[elf] = wanted - self._in_every_process
+        if remaining := set(self._undefined[elf]):
             unlikely = [elf, *self._loader.global_scope]
             providers = [each for each in objects if each not in unlikely] + unlikely
             for provider in providers:
                 remaining -= provider.already_seen_to_define(remaining)
             for provider in providers:
-                remaining -= provider.defines(remaining)
+                if remaining:
+                    remaining -= provider.defines(remaining)
             self._undefined[elf] = remaining
-        return remaining
+        return frozenset(remaining)
 
     def _judge_symbols(self, elf: Elf, missing: frozenset[bytes], closure: Closure) -> LinkProblem:
         """A library is at fault when a later copy of it has them, or their version names it."""

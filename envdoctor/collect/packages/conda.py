@@ -11,7 +11,7 @@ from envdoctor.base.files import list_folder, read_text
 from envdoctor.base.urls import without_token
 from envdoctor.collect.environments.patient import on_path
 from envdoctor.model.packages import CondaPackage, canonical
-from envdoctor.rules.sources import CONDA_TOOLS, preferred_conda
+from envdoctor.rules.conda_tools import CONDA_TOOLS, preferred_conda
 
 _METADATA = re.compile(r"(.*site-packages/([^/-]+)[^/]*\.(?:dist|egg)-info)(?:/|$)")
 _COPIED = 3  # conda's number for that kind of link

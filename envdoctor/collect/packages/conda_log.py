@@ -8,7 +8,7 @@ from datetime import datetime
 from envdoctor.base.files import read_text
 from envdoctor.model.history import Event, EventKind, Move, moment
 from envdoctor.model.requirements import spec_name
-from envdoctor.rules.sources import conda_tool
+from envdoctor.rules.conda_tools import conda_tool
 
 _HEADING = re.compile(r"^==> *(.*?) *<== *$", re.M)
 _PACKAGE = re.compile(r"^([+-]?)(?:\S+::)?(\w\S*)-([^\s-]+)-([^\s-]+) *$", re.M)

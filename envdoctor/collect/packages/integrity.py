@@ -3,7 +3,6 @@
 import base64
 import os
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import combinations
@@ -38,11 +37,7 @@ def is_library(name: str) -> bool:
 
 def inspect_files(item: Installed, inventory: Inventory) -> Damage:
     """One listing for each folder, and one size for each file of code."""
-    location = item.distribution.location
-    by_folder: dict[str, set[str]] = defaultdict(set)
-    for name in item.files:
-        folder, _, file = name.rpartition("/")
-        by_folder[folder].add(file)
+    location, by_folder = item.distribution.location, item.folders
     missing, strays, overriding = [], [], []
     for folder, listed in by_folder.items():
         if folder and _INESSENTIAL_FOLDER.search(folder + "/"):
@@ -71,13 +66,12 @@ def inspect_files(item: Installed, inventory: Inventory) -> Damage:
 
 
 def _of_another_size(item: Installed, missing: set[str]) -> Iterator[AlteredFile]:
-    sources = [name for name in item.files if name.endswith(".py")]
-    for name in sources + item.libraries:
-        recorded = item.files[name][1]
-        if recorded < 0 or "/tests/" in name or name in missing:
+    files, location = item.files, item.distribution.location
+    for name in [name for name in files if name[-3:] == ".py"] + item.libraries:
+        if "/tests/" in name or (recorded := files[name][1]) < 0:
             continue
-        path = f"{item.distribution.location}/{name}"
-        if (size := _size(path)) != recorded and not _INESSENTIAL.search(name):
+        size = _size(path := f"{location}/{name}")
+        if size != recorded and name not in missing and not _INESSENTIAL.search(name):
             is_cut = size == 0 or (not path.endswith(".py") and _is_truncated(path))
             yield AlteredFile(path, size, recorded, is_cut)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -22,7 +22,10 @@ _SYSTEM_SITE = re.compile(r"/usr/lib(64)?/python[\d.]+/(dist|site)-packages")
 
 
 class Inventory:
-    def __init__(self, path: Sequence[PathEntry], prefix: str) -> None:
+    def __init__(
+        self, path: Sequence[PathEntry], prefix: str, only: Callable[[str], bool] = lambda _: True
+    ) -> None:
+        """`only` chooses by the path of the metadata, among those that are not conda's."""
         self.path = tuple(path)
         self.prefix = prefix
         self.listings = {entry.path: list_folder(entry.path) for entry in path}
@@ -32,9 +35,8 @@ class Inventory:
             self._read(entry, name)
             for entry in path
             if entry.origin not in ("cwd", "stdlib")
-            for name in self.listings[entry.path]
-            if (name.endswith((".dist-info", ".egg-info")) and not name.startswith(("~", "-", ".")))
-            or name == "EGG-INFO"
+            for name in filter(_is_metadata, self.listings[entry.path])
+            if self._conda_of(metadata := os.path.join(entry.path, name)) or only(metadata)
         ]
         self._by_name = {item.distribution.name: item for item in reversed(self.installed)}
 
@@ -71,9 +73,12 @@ class Inventory:
             # The system's packagers strip, patch and move files after the wheel's record is made.
             files = {name: ("", -1) for name in item.files if name.endswith(MODULE_ENDINGS)}
             item = Installed(replace(distribution, installer=SYSTEM_INSTALLER), files)
-        if conda := self._conda_by_metadata.get(os.path.normcase(distribution.metadata_path)):
+        if conda := self._conda_of(distribution.metadata_path):
             item = self._from_conda(item, conda)
         return item
+
+    def _conda_of(self, metadata_path: str) -> CondaInstalled | None:
+        return self._conda_by_metadata.get(os.path.normcase(metadata_path))
 
     def _from_conda(self, item: Installed, conda: CondaInstalled) -> Installed:
         """conda rewrites files as it builds and installs, so the wheel's record no longer holds."""
@@ -99,7 +104,8 @@ class Inventory:
         """Who has files under each top-level path."""
         tops: dict[str, list[Installed]] = {}
         for item in self.installed:
-            names = {name.partition("/")[0] for name in item.files}
+            names = {folder.partition("/")[0] for folder in item.folders if folder}
+            names.update(item.folders.get("", ()))
             for top in names - {"..", "bin", "__pycache__"}:
                 tops.setdefault(os.path.join(item.distribution.location, top), []).append(item)
         return tops
@@ -120,3 +126,8 @@ class Inventory:
             for name in conda.files
             if ".so" in name or name.endswith(".dll")
         }
+
+
+def _is_metadata(name: str) -> bool:
+    is_set_aside = name.startswith(("~", "-", "."))
+    return (name.endswith((".dist-info", ".egg-info")) and not is_set_aside) or name == "EGG-INFO"

@@ -4,7 +4,7 @@ import csv
 import json
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,7 +19,7 @@ from envdoctor.model.paths import module_name
 
 Recorded = tuple[str, int]  # hash as `algorithm=digest`, and size; "" and -1 where not given
 MODULE_ENDINGS = (".py", ".so", ".pyd")
-LIBRARY = re.compile(r"\.(so(\.\d[\w.]*)?|pyd|dylib|dll)$")
+LIBRARY = re.compile(r"\.(so(\.\d[\w.]*)?|pyd|dylib|dll)$", re.M)
 # With the lines that continue it. `packaging.metadata` would add a tenth to a quick check.
 _FIELD = re.compile(r"\n((?i:name|version|requires-dist|requires-python)):(.*(?:\n[ \t].*)*)")
 _PLAIN_LIBRARY = re.compile(r"(^|/)lib[^/.]*\.so$")
@@ -46,12 +46,18 @@ class Installed:
     @cached_property
     def libraries(self) -> list[str]:
         """Its compiled files, for any platform."""
-        likely = [
-            name
-            for name in self.files
-            if ".so" in name or name.endswith((".pyd", ".dylib", ".dll"))
-        ]
-        return list(filter(LIBRARY.search, likely))
+        listed = "\n".join(self.files)  # one search is quicker than one for each name
+        ends = (found.end() for found in LIBRARY.finditer(listed))
+        return [listed[listed.rfind("\n", 0, end) + 1 : end] for end in ends]
+
+    @cached_property
+    def folders(self) -> dict[str, set[str]]:
+        """The names of its files in each folder. "" is its location."""
+        folders = defaultdict(set)
+        for name in self.files:
+            folder, _, file = name.rpartition("/")
+            folders[folder].add(file)
+        return dict(folders)
 
     @cached_property
     def modules(self) -> dict[str, str]:

@@ -137,7 +137,7 @@ def leftover_namespaces(inventory: Inventory) -> dict[str, str]:
     sites = [entry.path for entry in inventory.path if entry.origin in ("site", "user-site")]
     listed = {(site, "") for site in sites}
     for item in inventory.installed:
-        for folder in {name.rpartition("/")[0] for name in item.files}:
+        for folder in item.folders:
             while folder and item.distribution.location in sites:
                 listed.add((item.distribution.location, folder.replace("/", ".")))
                 folder = folder.rpartition("/")[0]

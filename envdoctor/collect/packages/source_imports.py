@@ -8,9 +8,8 @@ from envdoctor.collect.packages.metadata import Installed
 
 # Only statements in the first column: an indented one is guarded, conditional or deferred.
 _IMPORT = re.compile(
-    r"^(?:import +(?P<plain>[^\n#;]+)"
-    r"|from +(?P<base>[\w.]+) +import *(?P<names>\([^)]{0,20000}\)|[^\n#;]+))",
-    re.M,
+    r"\n(?:import +(?P<plain>[^\n#;]+)"
+    r"|from +(?P<base>[\w.]+) +import *(?P<names>\([^)]{0,20000}\)|[^\n#;]+))"
 )
 _LONG_STRING = re.compile(r'"""[^"]*(?:"(?!"")[^"]*)*"""')
 _MOST_FILES = 300
@@ -38,7 +37,7 @@ def unguarded_imports(item: Installed) -> list[str]:
 
 def imported_names(source: str, package: str) -> Iterator[str]:
     """`from a import b` gives `a.b`, whether `b` is a module or not."""
-    for found in _IMPORT.finditer(_LONG_STRING.sub("", source)):
+    for found in _IMPORT.finditer("\n" + _LONG_STRING.sub("", source)):
         listed = re.sub(r"#.*", "", found["plain"] or found["names"]).strip("()").split(",")
         names = [words[0] for item in listed if (words := item.split())]
         base = found["base"] or ""

@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import cached_property
 
 from envdoctor.collect.host.cluster_modules import find_modules
-from envdoctor.collect.host.runtime_builds import runtime_builds
 from envdoctor.collect.packages.integrity import files_with_wrong_hash
 from envdoctor.collect.packages.inventory import Inventory
 from envdoctor.collect.packages.modules import ModuleFinder, leftover_namespaces
@@ -34,7 +33,7 @@ from envdoctor.model.experiments import (
     VerifyFiles,
 )
 from envdoctor.model.interpreter import Interpreter
-from envdoctor.model.requirements import dependencies
+from envdoctor.model.requirements import Dependency, dependencies
 from envdoctor.model.snapshot import Snapshot
 
 _NAMED_SUSPECTS = ("LD_PRELOAD", "LD_LIBRARY_PATH", "PYTHONPATH")
@@ -50,11 +49,18 @@ class ExperimentRunner:
         environ: Mapping[str, str],
     ) -> None:
         self._inventory, self._trials, self._environ = inventory, trials, environ
-        listed = [item.distribution for item in inventory.installed]
-        self.needs = dependencies(listed, interpreter.markers)
-        finder = ModuleFinder(inventory, interpreter)
-        self.targets = ImportTargets(inventory, interpreter, finder, self.needs)
+        self._interpreter = interpreter
         self._variables = sorted(set(environ) - {*_NEVER_SUSPECT})
+
+    @cached_property
+    def needs(self) -> list[Dependency]:
+        listed = [item.distribution for item in self._inventory.installed]
+        return dependencies(listed, self._interpreter.markers)
+
+    @cached_property
+    def targets(self) -> ImportTargets:
+        finder = ModuleFinder(self._inventory, self._interpreter)
+        return ImportTargets(self._inventory, self._interpreter, finder, self.needs)
 
     def run(self, experiment: Experiment, snapshot: Snapshot) -> Result:
         match experiment:
@@ -75,6 +81,8 @@ class ExperimentRunner:
                 target = ImportTarget(name, name, statement=statement)
                 return Result(experiment, next(self._cures(target, snapshot), ()))
             case ReadBuilds(path):
+                from envdoctor.collect.host.runtime_builds import runtime_builds
+
                 return Result(experiment, builds=tuple(runtime_builds(self._inventory.at(path))))
             case ImportInOrder():
                 first = self._step(experiment.first, experiment.first_part)

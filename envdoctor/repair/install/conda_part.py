@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from packaging.requirements import Requirement
 
-from envdoctor.collect.collector import read_installs
+from envdoctor.collect.installs import read_installs
 from envdoctor.collect.packages.conda import find_conda
 from envdoctor.installers.client import Index
 from envdoctor.knowledge.builds import framework_parts

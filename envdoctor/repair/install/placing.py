@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from envdoctor.base.text import listing
 from envdoctor.base.urls import as_url, expanded, same_place
-from envdoctor.collect.collector import read_installs
+from envdoctor.collect.installs import read_installs
 from envdoctor.installers.client import Index
 from envdoctor.model.actions import Install
 from envdoctor.model.installed import Packages

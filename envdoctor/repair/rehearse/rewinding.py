@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from envdoctor.base.text import listing
 from envdoctor.base.urls import local_path
 from envdoctor.base.versions import local_label
-from envdoctor.collect.collector import inventory_of
+from envdoctor.collect.installs import inventory_of
 from envdoctor.collect.project.declared import Declared
 from envdoctor.examine.state_file import StateFile
 from envdoctor.installers.client import Index

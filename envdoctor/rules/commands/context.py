@@ -14,7 +14,8 @@ from envdoctor.model.packages import CondaPackage, Distribution
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.model.sources import ProjectSources
 from envdoctor.rules.commands import shells
-from envdoctor.rules.sources import CONDA_TOOLS, conda_package_for, conda_tool, usual_installer
+from envdoctor.rules.conda_tools import CONDA_TOOLS, conda_tool
+from envdoctor.rules.sources import conda_package_for, usual_installer
 
 # An "outside pip" is the one on PATH, for an environment that has none.
 InstallerCommand = Literal["own pip", "outside pip", "uv"]

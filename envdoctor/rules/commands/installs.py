@@ -12,8 +12,9 @@ from envdoctor.model.actions import Install, Uninstall
 from envdoctor.model.packages import CondaPackage, Distribution, canonical
 from envdoctor.model.requirements import parse_or_none, requirement_name, satisfies
 from envdoctor.rules.commands.context import CommandContext
+from envdoctor.rules.conda_tools import conda_tool
 from envdoctor.rules.pins import narrowed
-from envdoctor.rules.sources import conda_tool, recorded_source, required_sources
+from envdoctor.rules.sources import recorded_source, required_sources
 
 Words = list[str]
 

@@ -27,7 +27,7 @@ from envdoctor.model.actions import (
 from envdoctor.rules.commands import installs, shells
 from envdoctor.rules.commands.context import CommandContext
 from envdoctor.rules.commands.shells import C_SHELLS, WINDOWS_SHELLS
-from envdoctor.rules.sources import conda_tool
+from envdoctor.rules.conda_tools import conda_tool
 
 
 def render(

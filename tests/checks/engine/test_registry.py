@@ -4,7 +4,7 @@ import pytest
 from support.snapshots import failed, shell, snapshot
 
 from envdoctor.checks.engine.case import Case
-from envdoctor.checks.engine.registry import all_checks, checks_for, common_checks
+from envdoctor.checks.engine.registry import all_checks, checks_for
 from envdoctor.model.gpu import GpuFacts, Visibility
 
 pytestmark = pytest.mark.core
@@ -27,5 +27,5 @@ def test_a_check_that_is_left_out_has_nothing_to_say(wsl):
         gpu=GpuFacts(visibility=Visibility(variables=variables, container=True, wsl=wsl)),
     )
     left_out = set(all_checks()) - set(checks_for(sick))
-    assert left_out and left_out == set(all_checks()) - set(common_checks())
+    assert left_out == set(all_checks()) - set(checks_for(snapshot())) != set()
     assert [outcome for check in left_out for outcome in check(Case(sick))] == []
