@@ -55,7 +55,7 @@ def realign(
     if known_fit:
         summary = f"Install {known_fit}."
     elif provider == "python":
-        summary = f"Move to a {user.name} that fits this Python."
+        summary = f"Move to a release of {user.name} that fits this Python."
     return Fix(summary, (Realign(user.name, provider, known_fit),))
 
 

@@ -72,7 +72,7 @@ def _with_runtime(framework: Distribution) -> Fix:
         return Fix(summary, (Install((f"libtpu{specifier}",)),))
     if framework.name in ("tensorflow-tpu", "torch-tpu"):  # where libtpu is a plain requirement
         return Fix(summary, (Install((framework.pin,)),))
-    summary = f"Move to a {framework.name} whose libtpu is published, in a new environment."
+    summary = f"Take a release of {framework.name} whose libtpu is published, in a new environment."
     return Fix(summary, (_made_for_the_tpu(framework.name),))
 
 

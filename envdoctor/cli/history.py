@@ -10,11 +10,12 @@ def history(
 ) -> None:
     """It worked yesterday: list what was installed and what changed beneath, newest first."""
     from envdoctor.history.command import read_history
+    from envdoctor.repair.apply.guards import behind_shim
     from envdoctor.report.history import print_history
     from envdoctor.report.progress import LiveProgress
     from envdoctor.report.screen import print_json
 
-    patient = options.patient(python)
+    patient = behind_shim(options.patient(python))
     with LiveProgress("Reading what was installed, and when"):
         found = read_history(patient)
     if as_json:

@@ -39,6 +39,7 @@ def undo(
     """Take back the last fix or install, byte for byte and with no network."""
     from envdoctor.cli.questions import Questions
     from envdoctor.repair.apply import undo as history
+    from envdoctor.repair.apply.guards import behind_shim
     from envdoctor.report.screen import print_json
     from envdoctor.report.undo import print_undo, undo_fields
 
@@ -46,7 +47,7 @@ def undo(
         raise DoctorError("give only one of --steps, --list and --prune")
     if keep and not prune:
         raise DoctorError("--keep goes with --prune")
-    patient = options.choose(python)
+    patient = behind_shim(options.choose(python))
     with Questions(as_json, yes, patient.context, force) as user:
         user.progress("Reading the record of repairs")
         if show:

@@ -119,7 +119,7 @@ def _reason_to_skip_calls(
     if python.release < (3, 6):
         return f"they are not analysed for Python {python.short_version}"
     if any(finding.is_error and set(finding.breaks) - failing for finding in verdict.findings):
-        return "imports fail, and that comes first"
+        return "mend the failing imports first"
     return None
 
 

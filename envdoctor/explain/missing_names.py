@@ -76,7 +76,7 @@ def _in_python(scene: Scene, asker: Place, dotted: str) -> Cause | None:
         ("python", asker.owner.name),
         "likely",
         f"{asker.owner} uses {dotted}, which {python} does not have.",
-        f"Move to a {asker.owner.name} that fits {python}.",
+        f"Move to a release of {asker.owner.name} that fits {python}.",
         evidence=(scene.error.quote, *asker.evidence),
         actions=(Realign(asker.owner.name, "python"),),
     )

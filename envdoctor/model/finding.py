@@ -5,6 +5,7 @@ from typing import Literal, cast
 
 from envdoctor.base.immutable import immutable
 from envdoctor.model.actions import Action
+from envdoctor.model.paths import basename
 
 MAX_SUBJECTS = 6
 
@@ -30,6 +31,11 @@ class Severity(enum.Enum):
 class Evidence:
     text: str
     source: str
+
+    @property
+    def names_its_source(self) -> bool:
+        """Whether it begins with the name of that installed file, so that the path adds little."""
+        return "site-packages" in self.source and self.text.startswith(f"{basename(self.source)} ")
 
 
 @immutable

@@ -99,12 +99,15 @@ def _project_words(treatment: Treatment) -> list[str]:
     return ["--project", project.folder] if project else []
 
 
-def _with_command_to_save(treatment: Treatment, report: FixReport) -> FixReport:
+def command_to_save(treatment: Treatment) -> str:
     verify = treatment.request.verify
     words = [*_project_words(treatment), *(["--verify", verify] if verify else [])]
-    saving = treatment.patient.context.envdoctor("fix", "--save", *words)
+    return treatment.patient.context.envdoctor("fix", "--save", *words)
+
+
+def _with_command_to_save(treatment: Treatment, report: FixReport) -> FixReport:
     report = noting(report, "To record it in the project, so that it lasts:")
-    return replace(report, commands=(saving, *report.commands))
+    return replace(report, commands=(command_to_save(treatment), *report.commands))
 
 
 def _with_notes(treatment: Treatment, report: FixReport) -> FixReport:

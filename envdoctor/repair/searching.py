@@ -8,7 +8,8 @@ from envdoctor.explain.failed_command import for_any_environment
 from envdoctor.model.actions import Action, NewEnvironment, SetVariable
 from envdoctor.model.repair import FixReport, Step, Stop
 from envdoctor.model.requirements import parse_version
-from envdoctor.repair.conclusion import conclude
+from envdoctor.repair.conclusion import command_to_save, conclude
+from envdoctor.repair.plan.limits import blocking_pins
 from envdoctor.repair.plan.releases import crosses_major
 from envdoctor.repair.rehearse.narrowing import last_scope, may_narrow
 from envdoctor.repair.rehearse.rehearsal import Rehearsal
@@ -47,7 +48,8 @@ def search(treatment: Treatment, rehearsal: Rehearsal) -> FixReport:
     if findings.stop and request.goal.of(findings.state.seen.verdict):
         report = _stopped(treatment, findings, report, findings.stop)
     if not (steps := findings.state.steps) and not command:
-        return replace(report, outcome="no-cure")
+        report = replace(report, outcome="no-cure")
+        return _past_the_pins(treatment, report) or report
     report = noting(replace(report, steps=steps), *major_versions(steps))
     start, end = findings.start.seen, findings.state.seen
     if narrows:
@@ -69,6 +71,9 @@ def _stopped(
     command, project = treatment.command, treatment.request.project
     folder = project.folder if project else command.folder if command else None
     stop = replace(stop, summary=findings.testbed.outward(stop.summary))
+    has_other_lead = findings.state.steps or variables or stop.untried
+    if not has_other_lead and (pinned := _past_the_pins(treatment, report)):
+        return replace(pinned, stop=stop)
     summary, actions = stop.summary, list[Action](map(SetVariable, variables))
     if stop.untried:
         summary = f"The search stopped at its limit, after {_effort(findings)}."
@@ -83,6 +88,15 @@ def _stopped(
         notes.append(f"A new environment, with the Python and packages of the code's day, {can}:")
     commands = render(actions, CommandContext.of(treatment.first.snapshot))
     return replace(noting(report, *filter(None, notes)), stop=stop, commands=commands)
+
+
+def _past_the_pins(treatment: Treatment, report: FixReport) -> FixReport | None:
+    """Where the project's pins stood in the way. A new environment would have them too."""
+    request, snapshot = treatment.request, treatment.first.snapshot
+    is_plain = not (request.save or request.goal.gpu or request.goal.warnings or request.goal.only)
+    if is_plain and blocking_pins(report, treatment.project(snapshot).binding, snapshot):
+        return replace(report, commands=(command_to_save(treatment),))
+    return None
 
 
 def _effort(findings: CureSearch) -> str:
@@ -100,7 +114,6 @@ def _on_interruption(findings: CureSearch, stop: Stop) -> Iterator[str]:
         yield f"This had worked on the copy: {findings.state}."
     stop = replace(stop, untried=stop.untried or tuple(findings.agenda.left))
     yield from filter(None, [stop.reached, _untried(stop)])
-    yield "Nothing was changed."
 
 
 def major_versions(steps: tuple[Step, ...]) -> Iterator[str]:

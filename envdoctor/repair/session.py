@@ -12,7 +12,7 @@ from envdoctor.collect.environments.patient import Patient, active_environments
 from envdoctor.model.repair import FixReport
 from envdoctor.model.snapshot import Snapshot
 from envdoctor.repair.apply.guards import Refusal
-from envdoctor.repair.apply.journal import Journal, Stage
+from envdoctor.repair.apply.journal import Attempt, Journal, Stage
 from envdoctor.repair.notice import interruption_notice
 from envdoctor.repair.rehearse.caches import cache_variables
 from envdoctor.repair.rehearse.tools import MARK
@@ -92,6 +92,9 @@ def treat(
             if attempt:
                 attempt.forget()
             raise
+        except KeyboardInterrupt:
+            dialogue.tell(_left_as(journal, attempt, patient))
+            raise
         except OSError as error:
             raise DoctorError(_failure(error, journal, patient)) from None
         if attempt and attempt.stage is Stage.APPLIED:
@@ -125,6 +128,15 @@ def environment_for(node: Snapshot, project: str | None) -> str | None:
 def _has_failed(report: FixReport) -> bool:
     """Such an attempt stays on record: an `undo` after it is not meant for the repair before."""
     return report.outcome == "taken-back" or bool(report.rejections and not report.steps)
+
+
+def _left_as(journal: Journal, attempt: Attempt | None, patient: Patient) -> str:
+    undoing = patient.context.suggest("undo")
+    if journal.half_done():
+        return f"The environment is half changed; {undoing} restores it."
+    if attempt and attempt.stage is Stage.APPLIED:
+        return f"The change had been applied; {undoing} takes it back."
+    return "Nothing was changed."
 
 
 def _failure(error: OSError, journal: Journal, patient: Patient) -> str:

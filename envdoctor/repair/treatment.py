@@ -8,6 +8,7 @@ from typing import Final
 
 from envdoctor.collect.environments.activation import activation_files, reactivated
 from envdoctor.collect.environments.patient import Patient
+from envdoctor.collect.project.declared import Declared
 from envdoctor.collect.project.related import RelatedProject, related_project
 from envdoctor.collect.project.requirements_file import Fetch
 from envdoctor.examine.loop import DEFAULT_TIMEOUT, Examination, Scope, examine
@@ -135,6 +136,9 @@ class Treatment:
 
     def _read_project(self, snapshot: Snapshot, fetch: Fetch | None = None) -> RelatedProject:
         project = related_project(self.patient, snapshot, fetch)
+        here = project.unfitting
+        if self.request.save and here and _is_blank_list(here):
+            project.likely, project.unfitting = here, None
         project.likely_limits_hold |= self.request.save  # its files are the ones to write to
         for applies in self._lifted:
             lift(project.binding, applies)
@@ -154,6 +158,12 @@ class Treatment:
     def require_no_objection(self) -> None:
         if reasons := list(guards.objections(self.patient, self.request.allowed)):
             raise guards.Refusal(f"{'. Also, '.join(reasons)}. Nothing was changed")
+
+
+def _is_blank_list(declared: Declared) -> bool:
+    """It fits any environment, and is still to be filled."""
+    is_list = set(declared.files.values()) == {"list"}
+    return is_list and declared.is_empty and not declared.names_sources
 
 
 def report_on(seen: Examination, goal: Goal) -> FixReport:

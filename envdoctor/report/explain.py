@@ -36,7 +36,9 @@ def _print_first(cause: Cause, screen: Screen) -> None:
     screen.paragraph(opening + cause.summary, mark, "bold", colour)
     screen.line("  ", (f"{cause.cause} · {cause.confidence}", "dim"))
     for evidence in _each_once(cause.evidence):
-        if len(evidence.source) < screen.width // 4:
+        if evidence.names_its_source:
+            screen.paragraph(evidence.text, "    ", hang=2)
+        elif len(evidence.source) < screen.width // 4:
             screen.paragraph(evidence.text, f"    {evidence.source}: ", lead_style="dim")
         else:
             screen.paragraph(f"{evidence.text} ({evidence.source})", "    ", hang=2)

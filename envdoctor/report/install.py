@@ -31,7 +31,7 @@ def print_install(
     """`shown` holds the notes that were printed with the plan, or is None if that was not."""
     is_refused = report.outcome == "no-cure"
     if shown is None and not (report.steps or report.files):
-        print_breaks(screen, report.breaks, verbose)
+        print_breaks(screen, report.breaks, context, verbose)
     endings = {
         "nothing-to-do": "Already installed in {}.",
         "applied": "Installed, and checked again: {}",

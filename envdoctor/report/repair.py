@@ -1,5 +1,6 @@
 """What `fix` shows."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -40,19 +41,21 @@ def fix_fields(report: FixReport, context: CommandContext) -> dict[str, Any]:
     }
 
 
-def print_breaks(screen: Screen, breaks: Sequence[Finding], verbose: bool = False) -> None:
+def print_breaks(
+    screen: Screen, breaks: Sequence[Finding], context: CommandContext, verbose: bool = False
+) -> None:
     from envdoctor.report.terminal import print_findings
 
     if breaks:
         screen.line(("As asked, it would break this:", "bold"))
-        print_findings(screen, breaks, verbose)
+        print_findings(screen, breaks, verbose, sites=_sites(breaks, context, verbose))
 
 
 def print_plan(
     screen: Screen, report: FixReport, context: CommandContext, with_commands: bool = False
 ) -> None:
     if report.breaks:
-        print_breaks(screen, report.breaks)
+        print_breaks(screen, report.breaks, context)
         screen.line()
     rehearsed = all(step.rehearsed for step in report.steps)
     title = "This worked on a copy of" if rehearsed else "Plan for"
@@ -113,13 +116,15 @@ def print_fix(
     planned = {name for step in report.steps for name in step.cures}
     applied = report.is_applied
     left = [each for each in report.remaining if applied or each.id not in planned]
-    print_findings(screen, [_without_promise(each) for each in left], verbose)
-    rejections = [each for each in report.rejections if verbose or each.finding not in planned]
+    left = [_without_promise(each, context) for each in left]
+    print_findings(screen, left, verbose, sites=_sites(left, context, verbose))
+    wanted = (each for each in report.rejections if verbose or each.finding not in planned)
+    rejections = list(dict.fromkeys(f"{each.tried}: {each.why}" for each in wanted))
     if rejections:
         screen.line()
         screen.line(("What did not work:", "bold"))
     for each in rejections[: None if verbose else _MOST_REJECTIONS]:
-        screen.paragraph(f"{each.tried}: {each.why}", "  – ")
+        screen.paragraph(each, "  – ")
     if not verbose and len(rejections) > _MOST_REJECTIONS:
         screen.line(f"  and {len(rejections) - _MOST_REJECTIONS} more, with --verbose")
     _print_notes(screen, [note for note in report.notes if note not in (shown or ())])
@@ -158,9 +163,19 @@ def _print_ending(screen: Screen, report: FixReport, context: CommandContext, en
         screen.paragraph(f"Part of the examination failed; {context.suggest('check')} says which.")
 
 
-def _without_promise(finding: Finding) -> Finding:
+def _sites(findings: Sequence[Finding], context: CommandContext, verbose: bool) -> list[str]:
+    """The environment's folders of packages, which need not be spelt out in each path."""
+    site = re.compile(re.escape(context.prefix) + r"[/\\].*?site-packages")
+    found = (site.match(each.source) for finding in findings for each in finding.evidence)
+    return [] if verbose else list({each[0] for each in found if each})
+
+
+def _without_promise(finding: Finding, context: CommandContext) -> Finding:
     """A finding that `fix` has just left must not go on to recommend `fix`."""
-    return replace(finding, fix=replace(finding.fix, automatic=False)) if finding.fix else finding
+    if not finding.fix:
+        return finding
+    commands = tuple(each for each in finding.fix.commands if each != context.envdoctor("fix"))
+    return replace(finding, fix=replace(finding.fix, automatic=False, commands=commands))
 
 
 def _print_notes(screen: Screen, notes: Iterable[str]) -> None:

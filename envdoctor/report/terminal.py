@@ -118,7 +118,8 @@ def print_findings(
 def _with_source(evidence: Evidence, verbose: bool) -> str:
     text, source = evidence.text, evidence.source
     is_file = is_absolute(source) and not source.endswith("-info")
-    return f"{text} ({source})" if (verbose or is_file) and source not in text else text
+    is_wanted = verbose or (is_file and not evidence.names_its_source)
+    return f"{text} ({source})" if is_wanted and source not in text else text
 
 
 def _print_areas(screen: Screen, snapshot: Snapshot, verdict: Verdict) -> None:

@@ -39,7 +39,7 @@ def test_the_report_in_an_ascii_terminal(sick):
         "    fix: Install stone<2.\n"
         "         uv pip install --python ENV/bin/python 'stone<2'\n"
         "\n"
-        "- skipped the calls between packages: imports fail, and that comes first\n"
+        "- skipped the calls between packages: mend the failing imports first\n"
         "+ Python  x packages  + wheels  + libraries  x imports  - calls  - BLAS  - GPU\n"
         "- TPU\n"
         "1 error | TIME\n"

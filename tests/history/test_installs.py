@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import pytest
 from support.conda_channel import CondaLab
 from support.local_index import LocalIndex
-from support.patients import the_error
+from support.patients import the_error, write
 from support.trees import fingerprint
 from uv import find_uv_bin
 
@@ -160,3 +160,13 @@ def test_an_environment_whose_python_is_gone_still_has_a_history(lab):
     report = history(lab)
     assert told(report) == ["uv *stone=1.0"]
     assert "does not start" in report["notes"][0]
+
+
+def test_a_repair_is_told_behind_a_shim_too(lab, index):
+    index.publish("app", "1.0", {"app/__init__.py": "import root"}, requires=["root<2"])
+    uv(lab, "--no-deps", "app", "root==2.0")
+    shim = write(lab.root / "shims" / "python", f'#!/bin/sh\nexec "{lab.python}" "$@"\n')
+    shim.chmod(0o755)
+    assert lab.doctor("fix", "--quick", "--warnings", "-y", "--python", shim).returncode == 0
+    said = lab.doctor("history", "--python", shim).stdout
+    assert "root 2.0 → 1.0" in said and "envdoctor undo" in said and "shims" not in said

@@ -99,10 +99,11 @@ def test_after_a_late_kill_every_command_says_so_and_undo_restores(scenario, lab
     assert scenario.state() == original
 
 
-def test_ctrl_c_puts_everything_back_at_once(scenario, lab):
+def test_ctrl_c_puts_everything_back_at_once(scenario, lab, capfd):
     original, repair = stall_after_applying(scenario, lab)
     repair.send_signal(signal.SIGINT)
     assert repair.wait() == 130
+    assert "Nothing was changed." in capfd.readouterr().err
     assert scenario.state() == original
 
 

@@ -7,8 +7,11 @@ import threading
 
 import pytest
 
+from envdoctor.model.explain import Cause, Explanation
+from envdoctor.model.finding import Evidence
 from envdoctor.report import progress as waiting
 from envdoctor.report import screen
+from envdoctor.report.explain import print_explanation
 from envdoctor.report.progress import LiveProgress
 from envdoctor.report.screen import Screen
 
@@ -121,3 +124,10 @@ def test_every_command_can_be_pasted_where_envdoctor_is_not_on_path(monkeypatch)
         "environment yet. To make it:",
         "    /own/envdoctor setup --run",
     ]
+
+
+def test_an_error_that_was_met_again_is_quoted_once():
+    seen = Evidence("OSError: no", "line 3"), Evidence("import a → OSError: no", "a.py")
+    cause = Cause("x", (), "confirmed", summary="a fails", advice="", evidence=seen)
+    print_explanation(Explanation((cause,)), Screen(pipe := io.StringIO()))
+    assert pipe.getvalue().count("OSError") == 1

@@ -42,7 +42,8 @@ class Search:
         try:
             self.asked = trier.foresee(Variant())
         except Unfit as error:
-            raise DoctorError(f"{str(error).rstrip('.')}. Nothing was changed") from None
+            why = str(error).rstrip(".")
+            raise DoctorError(f"this cannot be installed: {why}. Nothing was changed") from None
 
     @property
     def is_exhausted(self) -> bool:

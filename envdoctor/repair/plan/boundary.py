@@ -227,7 +227,7 @@ class Boundaries:
             newest = max(((int(each[1]), int(each[2])) for each in built if each), default=None)
             summary = (
                 f"{name} {release.version} is the nearest release that has {names}, and it has no"
-                f" build for Python {self._python.short_version}."
+                f" wheel for Python {self._python.short_version}."
             )
             last = dotted(newest) if newest else None
             summary += f" Its newest is for Python {last}." if last else ""

@@ -193,10 +193,10 @@ class Trail:
 
     def announce(self, what: object, basis: str = "") -> None:
         self.attempts += 1
-        self._say(f"Attempt {self.attempts}: {what}" + (f" ({basis})" if basis else ""))
+        self.say(f"Attempt {self.attempts}: {what}" + (f" ({basis})" if basis else ""))
 
     def outcome(self, text: str) -> None:
-        self._say(f"  {text}")
+        self.say(f"  {text}")
 
     def reject(self, finding_id: str, tried: object, why: str) -> None:
         outward = self.testbed.outward
@@ -205,6 +205,6 @@ class Trail:
             self.rejections.append(rejection)
         self.outcome(why)
 
-    def _say(self, line: str) -> None:
+    def say(self, line: str) -> None:
         indent = line[: len(line) - len(line.lstrip())]
         self._tell(indent + shorten(self.testbed.outward(line), 240))

@@ -89,7 +89,7 @@ class Verification:
             require_start(first)
         if not leads.is_steady:
             self._require_same_again(start, first)
-        self._trail.outcome(f"Your command fails: {first.headline}")
+        self._trail.say(f"Your command fails: {first.headline}")
         self._alone = [each for each in leads.cures if each.basis]
         self._go_on_from(_Failure(start, first, leads), has_advanced=True)
         cured = self._cure()

@@ -2,6 +2,7 @@
 
 import os
 import pty
+import shlex
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,23 @@ def test_a_pin_moves_only_with_save_and_a_range_never(scenario, project):
     write(path, "app==1.0\nbase==2.0\n")
     assert scenario.changes("--save") == ["replace base 1.1.5"]
     assert path.read_text() == "app==1.0\nbase==1.1.5\n"
+
+
+def test_where_pins_stand_in_the_way_the_printed_command_cures(scenario, lab, project):
+    write(project / "requirements.txt", "app==1.0\nbase==2.0\n")
+    done = lab.doctor("fix", "--yes", "--verify", "python -c 'import app'")
+    assert "Attempt" not in done.stderr and done.stdout.count("asks for base==2.0") == 1
+    (command,) = (line for line in done.stdout.splitlines() if line.strip().startswith("envdoctor"))
+    assert lab.doctor(*shlex.split(command)[1:], "--yes").returncode == 0
+    assert scenario.imports("app")
+
+
+def test_a_list_of_nothing_but_comments_takes_the_cure(scenario, project):
+    path = write(project / "requirements.txt", "torch\nscipy\n")
+    assert "add `--project .`" in scenario.fix("--save", "--yes", status=2)["error"]
+    write(path, "# none yet\n")
+    scenario.fix("--save", "--yes")
+    assert path.read_text() == "# none yet\nbase==1.1.5\n"
 
 
 def test_what_cannot_be_saved_changes_nothing(scenario, project):
