@@ -5,7 +5,7 @@ import statistics
 import sys
 import time
 
-from envdoctor.collect import collector
+from envdoctor.collect import gpu
 from envdoctor.collect.environments.patient import locate
 from envdoctor.examine.loop import examine
 
@@ -13,7 +13,7 @@ ROUNDS = 7
 
 
 def measure(python):
-    collect_gpu, parts, wholes = collector.collect_gpu, [], []
+    collect_gpu, parts, wholes = gpu.collect_gpu, [], []
 
     def timed(*arguments):
         started = time.perf_counter()
@@ -21,14 +21,14 @@ def measure(python):
         parts.append(time.perf_counter() - started)
         return facts
 
-    collector.collect_gpu = timed
+    gpu.collect_gpu = timed
     try:
         for _ in range(ROUNDS):
             started = time.perf_counter()
             snapshot = examine(locate(python), quick=True).snapshot
             wholes.append(time.perf_counter() - started)
     finally:
-        collector.collect_gpu = collect_gpu
+        gpu.collect_gpu = collect_gpu
     share = statistics.median(part / whole for part, whole in zip(parts, wholes, strict=True))
     print(
         f"{python}: {len(snapshot.distributions)} packages, {len(snapshot.gpu.cards)} GPUs,"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from support.patients import compile_c, write
 
-from envdoctor.collect import collector
+from envdoctor.collect import gpu
 from envdoctor.collect.environments.patient import locate
 from envdoctor.collect.gpu import collect_gpu
 from envdoctor.examine.loop import examine
@@ -48,7 +48,7 @@ class Machine:
         self.lab, self.root = lab, lab.root / "root"
         self.root.mkdir()
         self.path = []  # LD_LIBRARY_PATH
-        monkeypatch.setattr(collector, "collect_gpu", partial(collect_gpu, root=str(self.root)))
+        monkeypatch.setattr(gpu, "collect_gpu", partial(collect_gpu, root=str(self.root)))
 
     def driver(self, *cards, version="550.54.15", level=12040, **faults):
         """Install the driver's libraries, which answer for `cards`."""
