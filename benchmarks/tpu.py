@@ -23,9 +23,7 @@ marks.append(time.process_time())
 from envdoctor.collect.tpu import collect_tpu
 assert collect_tpu(children) is None, "this machine has a TPU"
 marks.append(time.process_time())
-from envdoctor.checks import tpu_local, tpu_remote, tpu_software
-marks.append(time.process_time())
-print(marks[3] - marks[2], marks[1] - marks[0], marks[4] - marks[3], marks[4])
+print(marks[3] - marks[2], marks[1] - marks[0], marks[3])
 """
 
 
@@ -35,7 +33,7 @@ def main() -> None:
     outputs = (subprocess.check_output([sys.executable, "-c", CHILD]) for _ in range(RUNS))
     columns = zip(*(map(float, output.split()) for output in outputs), strict=True)
     *parts, whole = map(statistics.median, columns)
-    names = ("collector, with its imports", "snapshot classes", "check modules")
+    names = ("collector, with its imports", "snapshot classes")
     for name, seconds in zip(names, parts, strict=True):
         print(f"{name}: {seconds * 1000:.2f} ms of CPU, {seconds / whole:.1%} of the start-up")
     print(f"load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
