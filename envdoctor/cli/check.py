@@ -36,10 +36,12 @@ def check(
         bool, typer.Option("--all", help="Check every conda, venv, pyenv and Jupyter environment.")
     ] = False,
     only: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Report only this finding or area.")
+        list[str] | None,
+        typer.Option(metavar="ID", help="Report only this finding or area. Repeatable."),
     ] = None,
     ignore: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="Leave out this finding or area.")
+        list[str] | None,
+        typer.Option(metavar="ID", help="Leave out this finding or area. Repeatable."),
     ] = None,
     strict: Annotated[
         bool | None, typer.Option("--strict/--no-strict", help="Exit with 1 on warnings too.")

@@ -15,7 +15,7 @@ _SIDE = (
 
 def diff(
     a: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
-    b: Annotated[str, typer.Argument(metavar="B", help="The other one.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The one to compare it with.")],
     quick: options.Quick = False,
     timeout: options.Timeout = 120,
     verbose: options.Verbose = False,

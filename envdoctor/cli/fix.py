@@ -55,7 +55,7 @@ def fix(
     other_owner: options.AllowOtherOwner = False,
     conda_base: options.AllowBase = False,
     breakage: Annotated[
-        bool, typer.Option("--allow-breakage", help="With --to: even if something then fails.")
+        bool, typer.Option("--allow-breakage", help="With --to: go back even if something fails.")
     ] = False,
     timeout: options.RepairTimeout = None,
     time_limit: options.TimeLimit = None,

@@ -30,7 +30,7 @@ class SharedOptions:
     hosts: Annotated[
         list[str] | None,
         options.text(
-            "--hosts", "-w", metavar="NODESET", help="Such as 'gpu[01-40]'. May be repeated."
+            "--hosts", "-w", metavar="NODESET", help="Hosts, such as 'gpu[01-40]'. Repeatable."
         ),
     ] = None
     hostfile: Annotated[
@@ -59,11 +59,11 @@ class SharedOptions:
             min=1,
             max=_LONGEST,
             metavar="SECONDS",
-            help="For each host.  [default: check 300, smoke 900, onboard 3600]",
+            help="Time limit for each host.  [default: check 300, smoke 900, onboard 3600]",
         ),
     ] = None
     connect_timeout: Annotated[
-        float, typer.Option(min=1, max=3600, metavar="SECONDS", help="For logging in.")
+        float, typer.Option(min=1, max=3600, metavar="SECONDS", help="Time limit for logging in.")
     ] = 20
     fanout: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Hosts at once.")] = 32
     html: Annotated[str | None, options.text(metavar="FILE", help="Also write one HTML page.")] = (
@@ -112,7 +112,7 @@ def check(quick: options.Quick = False) -> "Job":
 def smoke(
     duration: Annotated[
         str | None,
-        options.text(metavar="TIME", help="Go on with a burn-in, as long as 90s, 10m or 2h."),
+        options.text(metavar="TIME", help="Then stress-test for this long: 90s, 10m, 2h."),
     ] = None,
 ) -> "Job":
     """Test each device of each host, and find the slow ones."""

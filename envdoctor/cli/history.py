@@ -8,7 +8,7 @@ EXAMPLES = ("envdoctor history", "envdoctor history --verbose --python ~/project
 def history(
     python: options.Python = None, verbose: options.Verbose = False, as_json: options.Json = False
 ) -> None:
-    """It worked yesterday: list what was installed and what changed beneath, newest first."""
+    """It worked yesterday: list installs, and changes of the driver and system libraries."""
     from envdoctor.history.command import read_history
     from envdoctor.repair.apply.guards import behind_shim
     from envdoctor.report.history import print_history

@@ -35,10 +35,10 @@ def install(
         _pips("-c", "--constraint", metavar="FILE", help="Keep to this file's limits."),
     ] = None,
     editables: Annotated[
-        list[str] | None, _pips("-e", "--editable", metavar="DIR", help="A checkout, in place.")
+        list[str] | None, _pips("-e", "--editable", metavar="DIR", help="Install in editable mode.")
     ] = None,
     upgrade: Annotated[
-        bool, typer.Option("--upgrade", "-U", help="Move what is named to its newest release.")
+        bool, typer.Option("--upgrade", "-U", help="Upgrade the named packages.")
     ] = False,
     indexes: Annotated[
         list[str] | None, _pips("-i", "--index-url", metavar="URL", help="The package index.")
@@ -49,7 +49,9 @@ def install(
     ] = None,
     settings: Annotated[
         list[str] | None,
-        _pips("-C", "--config-settings", metavar="KEY=VALUE", help="For a build backend."),
+        _pips(
+            "-C", "--config-settings", metavar="KEY=VALUE", help="A setting for the build backend."
+        ),
     ] = None,
     python: options.Python = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Install without asking.")] = False,
@@ -61,7 +63,8 @@ def install(
     quick: options.Quick = False,
     project: options.Project = None,
     breakage: Annotated[
-        bool, typer.Option("--allow-breakage", help="As asked, even if something then fails.")
+        bool,
+        typer.Option("--allow-breakage", help="Install as asked, even if that breaks something."),
     ] = False,
     in_use: options.AllowInUse = False,
     other_owner: options.AllowOtherOwner = False,

@@ -30,11 +30,11 @@ Python = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Quick = Annotated[bool, typer.Option("--quick", help="Only read; import nothing.")]
+Quick = Annotated[bool, typer.Option("--quick", help="Faster: read the packages, and import none.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show every detail.")]
 From = Annotated[
     str | None,
-    typer.Option("--from", metavar="SNAPSHOT", help="Use a saved snapshot, not this machine."),
+    typer.Option("--from", metavar="SNAPSHOT", help="Use a file from `envdoctor snapshot`."),
 ]
 Project = Annotated[
     str | None,
@@ -67,13 +67,13 @@ Save = Annotated[
     typer.Option("--save", help="Record it in the project's requirements and lock files too."),
 ]
 AllowInUse = Annotated[
-    bool, typer.Option("--allow-in-use", help="Even if running programs use the environment.")
+    bool, typer.Option("--allow-in-use", help="Change it even if programs are using it.")
 ]
 AllowOtherOwner = Annotated[
-    bool, typer.Option("--allow-other-owner", help="Even if another user owns it.")
+    bool, typer.Option("--allow-other-owner", help="Change it even if another user owns it.")
 ]
 AllowBase = Annotated[
-    bool, typer.Option("--allow-base", help="Even if it is conda's base environment.")
+    bool, typer.Option("--allow-base", help="Change it even if it is conda's base.")
 ]
 RepairTimeout = Annotated[
     float | None,

@@ -101,11 +101,11 @@ class Questions:
     def may_forget(self, plan: UndoReport) -> bool:
         prefix = self.context.prefix
         with self.progress.paused():
-            self.progress("Deleting the saved files")
+            self.progress("Deleting the backups")
             self.screen.line((f"To drop from the history of {prefix}:", "bold"))
             print_repairs(self.screen, plan.repairs)
             return self._agrees(
-                f"Delete the saved files of {prefix}? `undo` can then no longer take these back."
+                f"Delete the backups of {prefix}? `undo` can then no longer take these back."
             )
 
     def _agrees(self, question: str) -> bool:

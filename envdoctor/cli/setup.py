@@ -58,7 +58,7 @@ def setup(
     project: Annotated[
         str | None,
         options.text(
-            metavar="DIR", help="A repository, to get the Python and packages of its day."
+            metavar="DIR", help="Get an old project running, with the packages of its time."
         ),
     ] = None,
     verify: options.Verify = None,
@@ -66,10 +66,7 @@ def setup(
         float | None,
         typer.Option(min=1, metavar="SECONDS", help="Time limit for --verify.  [default: 900]"),
     ] = None,
-    time_limit: Annotated[
-        float | None,
-        typer.Option(min=1, metavar="SECONDS", help="Time limit for searching, if --verify fails."),
-    ] = None,
+    time_limit: options.TimeLimit = None,
     extras: Annotated[
         list[str] | None,
         options.text("--extra", metavar="NAME", help="Also this extra of the project."),
@@ -106,7 +103,7 @@ def setup(
         options.text(metavar="X.Y", help="Its Python.  [default: the best fit]"),
     ] = None,
     as_of: Annotated[
-        str | None, options.text(metavar="DATE", help="Take no release after this day.")
+        str | None, options.text(metavar="DATE", help="Take no release after YYYY[-MM[-DD]].")
     ] = None,
     snapshot: options.From = None,
     download: Annotated[
@@ -115,7 +112,9 @@ def setup(
             metavar="DIR", help="Fetch everything now, for a script that needs no network."
         ),
     ] = None,
-    kernel: Annotated[bool, typer.Option("--kernel", help="Register it with Jupyter.")] = False,
+    kernel: Annotated[
+        bool, typer.Option("--kernel", help="Add it to Jupyter as a kernel.")
+    ] = False,
     output: Annotated[
         str | None,
         options.text(
@@ -127,7 +126,7 @@ def setup(
     ] = None,
     run: Annotated[bool, typer.Option("--run", help="Run the script now.")] = False,
     yes: Annotated[
-        bool, typer.Option("--yes", "-y", help="With --project: download and build unasked.")
+        bool, typer.Option("--yes", "-y", help="With --project: skip the questions.")
     ] = False,
     as_json: options.Json = False,
 ) -> None:

@@ -42,7 +42,7 @@ def smoke(
     ] = None,
     duration: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="Go on with a burn-in, as long as 90s, 10m or 2h."),
+        typer.Option(metavar="TIME", help="Then stress-test for this long: 90s, 10m, 2h."),
     ] = None,
     compiling: Annotated[
         bool,

@@ -74,11 +74,11 @@ def model(
         str, typer.Option(metavar="TPU", help="v2, v3, v4, v5e, v5p, v6e or 7x.")
     ] = "v5e",
     batch: Annotated[
-        int, typer.Option(min=1, max=1 << 24, metavar="N", help="Examples a step, on one device.")
+        int, typer.Option(min=1, max=1 << 24, metavar="N", help="Batch size on one device.")
     ] = 8,
     input_shape: Annotated[
         list[str] | None,
-        typer.Option(metavar="SHAPE", help="Such as 28,28,1, without the batch. One an input."),
+        typer.Option(metavar="SHAPE", help="Such as 28,28,1: no batch. Repeat for each input."),
     ] = None,
     allow_code: Annotated[
         bool, typer.Option("--allow-code", help="Let the file run code that is stored in it.")

@@ -25,12 +25,12 @@ def undo(
         bool,
         typer.Option(
             "--force",
-            help="Even if files have changed since, or packages installed since would break."
-            " With --prune: even irreplaceable ones.",
+            help="Undo even if files have changed since, or newer packages would break."
+            " With --prune: delete even a backup that is your only copy.",
         ),
     ] = False,
     show: Annotated[bool, typer.Option("--list", help="Only list the repairs on record.")] = False,
-    prune: Annotated[bool, typer.Option("--prune", help="Only delete saved files.")] = False,
+    prune: Annotated[bool, typer.Option("--prune", help="Only delete the backups.")] = False,
     keep: Annotated[
         int, typer.Option(min=0, metavar="N", help="With --prune: keep the newest N repairs.")
     ] = 0,

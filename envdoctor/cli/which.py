@@ -8,7 +8,7 @@ EXAMPLES = ("envdoctor which numpy", "envdoctor which google.protobuf --python ~
 
 
 def which(
-    module: Annotated[str, typer.Argument(metavar="MODULE", help="As you would import it.")],
+    module: Annotated[str, typer.Argument(metavar="MODULE", help="Its import name, such as cv2.")],
     python: options.Python = None,
     as_json: options.Json = False,
 ) -> None:

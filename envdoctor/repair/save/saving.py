@@ -60,7 +60,7 @@ def _with_offer(treatment: Treatment, report: FixReport) -> FixReport:
     snapshot = treatment.first.snapshot
     if not (pins := blocking_pins(report, treatment.project(snapshot).binding, snapshot)):
         return report
-    note = f"With --save, the project's pin of {listing(each.text for each in pins)} may move too."
+    note = f"With --save, what the project pins may change too: {listing(p.text for p in pins)}."
     return replace(report, notes=(note, *report.notes))  # the last one leads to its commands
 
 
