@@ -73,7 +73,11 @@ MANGLINGS = {
 
 @pytest.mark.parametrize("mangle", MANGLINGS.values(), ids=MANGLINGS)
 def test_the_cause_survives_what_logs_and_web_pages_do_to_text(mangle):
-    told = [signature for signature in all_signatures() if signature.causes]
+    def leaves_a_trace(text):
+        return transcript_of(mangle(text)).shown != transcript_of(text).shown
+
+    # Where reading undoes it all, the test of the plain example holds for it too.
+    told = [s for s in all_signatures() if s.causes and leaves_a_trace(s.example)]
     answers = {s.name: [c.cause for c in explain(mangle(s.example)).causes[:1]] for s in told}
     assert [s.name for s in told if answers[s.name] != [s.causes[0]]] == []
 

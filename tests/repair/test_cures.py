@@ -35,7 +35,6 @@ def test_a_hidden_conflict_is_cured_by_date_and_undone_with_no_index(scenario, l
     assert scenario.state() == original
 
 
-@pytest.mark.sample
 def test_a_dry_run_and_a_missing_yes_change_nothing(scenario, lab):
     scenario.hidden_conflict()
     original = scenario.state()

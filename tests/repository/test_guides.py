@@ -20,10 +20,7 @@ from support.patients import DOCTOR, write
 from support.trees import fingerprint
 from uv import find_uv_bin
 
-pytestmark = [
-    pytest.mark.sample,
-    pytest.mark.skipif(sys.platform != "linux", reason="the guides are for bash on Linux"),
-]
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the guides are for bash on Linux")
 GUIDES = Path(__file__).parents[2] / "docs/guides"
 
 
@@ -82,6 +79,7 @@ def test_every_guide_has_its_test():
     assert guides and guides <= set(globals())
 
 
+@pytest.mark.sample
 def test_import_fails(reader):
     reader.opens("import-fails", werkzeug="3.0")
     write(reader.work / "train.log", reader.lab.run("python", "train.py").stderr)
@@ -124,6 +122,7 @@ def test_gpu_not_found(reader, lab, monkeypatch):
     assert (lab.site / "torch-2.7.1.dist-info").exists()
 
 
+@pytest.mark.sample
 def test_worked_yesterday(reader):
     reader.opens("worked-yesterday", werkzeug="2.0")
     write(reader.work / "freeze.txt", reader.lab.run("uv", "pip", "freeze").stdout)
@@ -136,6 +135,7 @@ def test_worked_yesterday(reader):
     assert json.loads((reader.work / "good.json").read_text())["format"] == 1
 
 
+@pytest.mark.sample
 def test_old_repository(reader):
     reader.opens("old-repository", werkzeug="3.0")
     reader.publish("setuptools", "70.0", {"setuptools.py": ""})
@@ -151,6 +151,7 @@ def test_old_repository(reader):
     assert "demo.py:1" in reader.pastes_next(1)
 
 
+@pytest.mark.sample
 def test_install_safely(reader):
     reader.opens("install-safely", werkzeug="2.0")
     reader.publish("librosa", "1.0", {"librosa.py": ""}, "2023-02-01", requires=["werkzeug"])
@@ -165,6 +166,7 @@ def test_install_safely(reader):
     assert fingerprint(reader.lab.prefix) == before
 
 
+@pytest.mark.sample
 def test_new_server(reader, lab):
     reader.opens("new-server", werkzeug="2.0")
     reader.pastes_next(0)

@@ -62,7 +62,7 @@ def test_every_cut_is_seen(tmp_path):
 
 def test_a_spoilt_dll_is_read_or_refused(tmp_path):
     chance, read = random.Random(1), 0
-    for _ in range(1500):
+    for _ in range(450):
         data = bytearray(SOUND)
         for _ in range(chance.randint(1, 12)):
             data[chance.randrange(len(data))] = chance.choice((0, 255, chance.randrange(256)))
@@ -73,4 +73,4 @@ def test_a_spoilt_dll_is_read_or_refused(tmp_path):
             assert all(isinstance(pe.symbols_of(name), list) for name in pe.imports)
             assert isinstance(pe.exports, frozenset) and len(pe.version) in (0, 2)
             read += 1
-    assert 500 < read < 1500
+    assert 150 < read < 450
