@@ -51,8 +51,8 @@ class Screen:
         self.line(lead, (command, "cyan"))
 
     def prompt(self, question: str) -> None:
-        """Wrapped at its words, with the cursor left after it."""
-        lines = self._wrapped(question, self.width - 4)
+        """With the cursor left after it. A terminal gets it wrapped at its words."""
+        lines = self._wrapped(question, self.width - 4 if self.is_terminal else _UNLIMITED)
         print("\n".join(lines), end=" ", file=self.stream, flush=True)
 
     def error(self, message: str) -> None:

@@ -49,7 +49,7 @@ def test_yes_is_no_consent_and_the_printed_command_is(cured, lab):
     add(cured, "pinned", requires=["base<2"])
     done = lab.doctor("undo", "--yes")
     assert (done.returncode, cured.imports("app")) == (1, True)
-    command = re.search(r"`envdoctor (.*)`", " ".join(done.stdout.split()))[1].split()
+    command = re.search(r"all the same: envdoctor (.*)", done.stdout)[1].split()
     assert command[-2:] == ["--python", lab.python]
     done = lab.doctor(*command)
     assert (done.returncode, cured.imports("app")) == (0, False)
