@@ -14,7 +14,10 @@ from support.gpu_machines import A10, HANG, Machine
 from support.patients import compile_c, write
 from support.profiles import ROOT
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the acceptance is for Linux")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="the acceptance is for Linux"),
+]
 IDLE = A10 | {"busy": 0}
 # In front of the simulated driver: an allocation leaves a file, and NVML then calls the card full.
 MEMORY = """

@@ -4,6 +4,8 @@ from support.patients import compile_c, findings, ids, the_error, write
 
 from envdoctor.collect.code.reading import read_project
 
+pytestmark = pytest.mark.slow
+
 OLD = "int grind(void) { return 1; }"
 NEW = OLD + "int polish(void) { return 2; }"
 

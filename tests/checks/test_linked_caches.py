@@ -66,6 +66,7 @@ def make_channel(folder, file, data):
 
 @pytest.mark.parametrize("way", ["printed", "fix"])
 @pytest.mark.parametrize("tool", ["conda", "mamba", "micromamba"])
+@pytest.mark.slow
 def test_conda(lab, tool, way):
     if not (program := shutil.which(tool)):
         pytest.skip(f"no {tool} on this machine")

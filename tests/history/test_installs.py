@@ -19,6 +19,8 @@ from envdoctor.collect.environments.patient import locate
 from envdoctor.history.command import read_history
 from envdoctor.model.codec import encode
 
+pytestmark = pytest.mark.slow
+
 PACKAGES = {"oak": ["root", "leaf"], "root": [], "leaf": [], "elm": ["bark"], "bark": [], "ash": []}
 
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from support.patients import build_wheel, write
 
+pytestmark = pytest.mark.slow
+
 PROJECT = '[build-system]\nrequires = ["lab-backend"]\nbuild-backend = "lab_backend"\n'
 BACKEND = """
 import os, shutil

@@ -54,6 +54,7 @@ def tool(name):
     return shutil.which(name) or pytest.skip(f"no {name} on this machine")
 
 
+@pytest.mark.slow
 def test_shellcheck_finds_nothing(tmp_path):
     paths = [write(tmp_path / f"{n}.sh", render_script(r, "bash")) for n, r in enumerate(recipes())]
     done = subprocess.run(
@@ -62,6 +63,7 @@ def test_shellcheck_finds_nothing(tmp_path):
     assert (done.returncode, done.stdout) == (0, "")
 
 
+@pytest.mark.slow
 def test_powershell_parses_them_and_sees_text(tmp_path):
     for number, (recipe, system) in enumerate(itertools.product(recipes(), ("Windows", "Linux"))):
         write(

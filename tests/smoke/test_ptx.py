@@ -14,6 +14,8 @@ from envdoctor.smoke import tester
 from envdoctor.smoke.command import run_smoke
 from envdoctor.smoke.frameworks import kernels
 
+pytestmark = pytest.mark.slow
+
 OPS = ["gemm", "conv", "conv-backward", "conv-grouped"]
 needs_toolkit = pytest.mark.skipif(not shutil.which("ptxas"), reason="no CUDA toolkit's ptxas")
 

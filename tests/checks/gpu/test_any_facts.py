@@ -4,12 +4,15 @@ import dataclasses
 import types
 import typing
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.snapshots import findings, package, snapshot
 
 from envdoctor.examine.summary import describe_gpus
 from envdoctor.model.gpu import GpuFacts
+
+pytestmark = pytest.mark.slow
 
 NUMBERS = [0, 1, 2, 4, 8, 9, 10, 12, 13, 15, 18, 34, 48, 79, 100, 802, 803, 999, 1 << 34]
 TEXTS = {

@@ -11,6 +11,8 @@ from support.patients import build_wheel, compile_c, findings, write
 from envdoctor.collect.environments.activation import activation_files, reactivated
 from envdoctor.collect.environments.patient import locate
 
+pytestmark = pytest.mark.slow
+
 SHOW = "import json, os; print(json.dumps(dict(os.environ)))"
 
 

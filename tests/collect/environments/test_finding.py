@@ -19,6 +19,8 @@ from envdoctor.collect.environments.patient import conda_envs_folders
 from envdoctor.collect.project.environments import project_of
 from envdoctor.collect.project.manifests import yaml_scalar
 
+pytestmark = pytest.mark.slow
+
 PROJECT = '[project]\nname = "{}"\nversion = "0"\nrequires-python = ">=3.10"\n'
 PREFIX = "import sys; print(sys.prefix)"
 BASE = sys._base_executable

@@ -20,6 +20,8 @@ from envdoctor.repair.apply.journal import Journal, Stage
 from envdoctor.repair.notice import interruption_notice
 from envdoctor.repair.rehearse.clone import Clone
 
+pytestmark = pytest.mark.slow
+
 NAMES = ("a", "b", "c.py", "d e", "é", "bin", "x.pth")
 BECOMES = [
     *(("file", mode) for mode in (0o644, 0o755, 0o400)),

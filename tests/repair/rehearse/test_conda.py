@@ -22,7 +22,6 @@ def create(lab, *specs):
         pytest.skip("no micromamba on this machine")
     shutil.rmtree(lab.prefix)
     lab.variables["PATH"] = f"{lab.prefix}/bin:{os.path.dirname(micromamba)}:/usr/bin:/bin"
-    lab.variables["MAMBA_ADD_PIP_AS_PYTHON_DEPENDENCY"] = "false"  # or each check would read it
     run_micromamba(lab, "create", *specs)
 
 
