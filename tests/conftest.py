@@ -46,10 +46,17 @@ def pytest_collection_modifyitems(config, items):
         if _is_slow_by_nature(item) and not item.get_closest_marker("sample"):
             item.add_marker(pytest.mark.slow)
         (others if any(map(item.get_closest_marker, left_out)) else kept).append(item)
-        if config.getoption("cov_source", None) and not item.get_closest_marker("core"):
-            item.add_marker(pytest.mark.no_cover)  # the core must be covered by its own tests
-    items[:] = kept
+    items[:] = _covering_with_the_core(kept) if config.getoption("cov_source", None) else kept
     config.hook.pytest_deselected(items=others)
+
+
+def _covering_with_the_core(items):
+    """Only the core's own tests count. They go first, so that what they import is seen to load."""
+    core = [item for item in items if item.get_closest_marker("core")]
+    others = [item for item in items if not item.get_closest_marker("core")]
+    for item in others:
+        item.add_marker(pytest.mark.no_cover)
+    return core + others
 
 
 def _is_slow_by_nature(item):
