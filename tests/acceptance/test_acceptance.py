@@ -161,7 +161,7 @@ def test_kernels_run_on_the_emulated_card(machine, card, wanted):
 
 
 @pytest.mark.heavy
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc here")
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no CUDA toolkit")
 def test_a_real_kernel_for_another_architecture_is_named(machine):
     home = machine.driver(IDLE).lab.root / "toolkit"
     wrap = "-Xlinker=--wrap=cudaGetLastError,--wrap=cudaDeviceSynchronize"

@@ -17,7 +17,7 @@ from envdoctor.smoke.frameworks import kernels
 pytestmark = pytest.mark.slow
 
 OPS = ["gemm", "conv", "conv-backward", "conv-grouped"]
-needs_toolkit = pytest.mark.skipif(not shutil.which("ptxas"), reason="no CUDA toolkit's ptxas")
+needs_toolkit = pytest.mark.skipif(not shutil.which("ptxas"), reason="no CUDA toolkit")
 
 
 @pytest.fixture

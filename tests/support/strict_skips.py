@@ -8,6 +8,7 @@ import pytest
 # Each reason, word for word, and why CI cannot remove it.
 ALLOWED = {
     "no NVIDIA GPU on this machine": "CI has no card; the acceptance runs these",
+    "no CUDA toolkit": "it takes gigabytes, so CI uses only one that the machine has",
     "cannot make a control group": "a container's /sys/fs/cgroup is often read-only",
     "no memory controller, or swap would take the excess": "the kernel's set-up is the host's",
 }

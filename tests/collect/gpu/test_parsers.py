@@ -22,7 +22,7 @@ def parse(data):
 def test_code_that_the_real_compiler_made(tmp_path):
     nvcc = shutil.which("nvcc") or shutil.which("nvcc", path="/usr/local/cuda/bin")
     if not nvcc:
-        pytest.skip("no nvcc on this machine")
+        pytest.skip("no CUDA toolkit")
     (tmp_path / "k.cu").write_text("__global__ void k(int *x) { *x = 1; }")
     targets = ["75,code=sm_75", "90a,code=sm_90a", "80,code=compute_80"]
     flags = [f"-gencode=arch=compute_{target}" for target in targets]
