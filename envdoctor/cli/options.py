@@ -34,7 +34,7 @@ Quick = Annotated[bool, typer.Option("--quick", help="Faster: read the packages,
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show every detail.")]
 From = Annotated[
     str | None,
-    typer.Option("--from", metavar="SNAPSHOT", help="Use a file from `envdoctor snapshot`."),
+    typer.Option("--from", metavar="SNAPSHOT", help="Use a file that `snapshot` wrote."),
 ]
 Project = Annotated[
     str | None,
