@@ -133,7 +133,9 @@ def _same_contents(saved: Entry | None, entry: Entry) -> bool:
 
 def _foreign(view: View, wanted: Wanted, accepted: Sequence[Wanted]) -> list[str]:
     """What writing `wanted` would destroy that none of the `accepted` states accounts for."""
-    found = [path for path in _bystanders(view, wanted) if not path.endswith(tree.PARTIAL)]
+    # A folder is no loss by itself, and some packages make an empty one when they are first used.
+    extra = (path for path in _bystanders(view, wanted) if not tree.is_folder(view.entry(path)))
+    found = [path for path in extra if not path.endswith(tree.PARTIAL)]
     for path in wanted:
         entry = view.entry(path)
         if not any(_matches(entry, state[path]) for state in accepted):

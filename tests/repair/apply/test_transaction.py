@@ -258,6 +258,17 @@ def test_bytecode_does_not_count_and_unrelated_additions_stay(environment):
     assert fingerprint(environment.prefix) == original
 
 
+def test_a_folder_that_a_package_made_stops_undo_only_if_it_holds_a_file(environment):
+    original = fingerprint(environment.prefix)
+    environment.repair(lambda root: write(root / "added/x.py", "new"))
+    weights = write(environment.prefix / "added/cache/models/weights", "downloaded")
+    with pytest.raises(DoctorError, match=r"something else has changed \S+/weights\. Nothing"):
+        environment.undo()
+    weights.unlink()
+    environment.undo()
+    assert fingerprint(environment.prefix) == original
+
+
 def test_undo_does_not_follow_a_folder_that_has_become_a_link(environment):
     write(environment.prefix / "a/b", "old")
     original, outside = fingerprint(environment.prefix), fingerprint(environment.outside)
