@@ -66,6 +66,23 @@ def test_condas_other_ways_to_limit_python(tmp_path, spec, allowed):
     assert list(limit.filter(["3.8.1", "3.9.1", "3.10.1", "3.11.1"])) == allowed
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "limit"),
+    [
+        ("setup.py", "setup(python_requires='>=3.6.*, <3.9')", "<3.9,>=3.6"),
+        ("setup.py", "PYTHONS = '~=3.7'\nsetup(python_requires=PYTHONS)", "~=3.7"),
+        ("setup.py", "setup(python_requires='>=' + oldest())", ""),
+        ("setup.py", "setup(python_requires='>=3' + '.' + '6')", ""),
+        ("setup.cfg", "[options]\npython-requires = >=3.7,\n  <3.10  # no wheels\n", "<3.10,>=3.7"),
+        ("setup.cfg", "[options]\nzip_safe = no\n", ""),
+        ("PKG-INFO", "Metadata-Version: 2.1\nName: a\nRequires-Python: <3.8\n", "<3.8"),
+    ],
+)
+def test_the_pythons_that_a_setuptools_project_allows(tmp_path, name, content, limit):
+    declared = read(tmp_path, name, content)
+    assert (declared.python, declared.problems) == (limit, [])
+
+
 def test_an_environment_file_with_selectors_or_with_no_packages(tmp_path):
     selectors = "dependencies:\n- sel(unix): here\n- sel(win): here\n- sel(none): not\n"
     assert read(tmp_path, "e.yml", selectors).conda == ["here"]

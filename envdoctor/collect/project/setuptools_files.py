@@ -38,6 +38,9 @@ def read_setup_py(declared: Declared, path: str) -> None:
         if f"{key}=" in values:
             into = None if key == "install_requires" else declared.extras.setdefault(key, [])
             _add(declared, _literals(values[f"{key}="], values), path, into)
+    with contextlib.suppress(KeyError, ValueError):  # it may be absent, or computed
+        [limit] = _literals(values["python_requires="], values)
+        declared.limit_python(limit)
 
 
 def read_setup_cfg(declared: Declared, path: str) -> None:
@@ -49,6 +52,8 @@ def read_setup_cfg(declared: Declared, path: str) -> None:
     sections = {name: dict(section) for name, section in _config(path).items()}
     options = {key.replace("-", "_"): text for key, text in sections.get("options", {}).items()}
     add(options.get("install_requires", ""), None)
+    with declared.reading(path, blocks=False):
+        declared.limit_python(_COMMENT.sub("", options.get("python_requires", "")))
     extras = {"tests_require": options.get("tests_require", "")}
     for name, written in (extras | sections.get("options.extras_require", {})).items():
         add(written, declared.extras.setdefault(name, []))
@@ -69,6 +74,8 @@ def read_pkg_info(declared: Declared, path: str) -> None:
     headers = parse_headers(file_text(path))
     declared.project_name, declared.is_packaged = headers.name, True
     declared.version = headers.version
+    with contextlib.suppress(ValueError):
+        declared.limit_python(headers.requires_python)
     for line in headers.requires:
         into = declared.extras.setdefault("", []) if _EXTRA.search(line) else None
         _add(declared, [line], path, into)
