@@ -36,17 +36,10 @@ def check(function: Check) -> Check:
     return function
 
 
-def all_checks() -> list[Check]:
-    return _checks_without(())
-
-
 def checks_for(snapshot: Snapshot) -> list[Check]:
     """All but those whose subject is not there."""
-    return _checks_without(tuple(name for name, find in _SUBJECT_OF.items() if not find(snapshot)))
-
-
-def _checks_without(names: tuple[str, ...]) -> list[Check]:
-    modules = {module.__name__ for module in _modules(without=(*_HOLD_NO_CHECK, *names))}
+    absent = (name for name, find in _SUBJECT_OF.items() if not find(snapshot))
+    modules = {module.__name__ for module in _modules(without=(*_HOLD_NO_CHECK, *absent))}
     return [each for each in _checks if each.__module__ in modules]
 
 

@@ -135,7 +135,8 @@ def test_a_check_that_crashes_is_reported_and_the_rest_go_on(monkeypatch):
 
     faulty.__module__ = "envdoctor.checks.abi"
     monkeypatch.delenv("ENVDOCTOR_DEBUG", raising=False)
-    monkeypatch.setattr(registry, "_checks", [faulty, *registry.all_checks()])
+    registry.all_kinds()  # loads every check
+    monkeypatch.setattr(registry, "_checks", [faulty, *registry._checks])
     healthy = review(Snapshot(Environment("/env/bin/python", "/env")))
     assert [(skip.what, skip.crashed) for skip in healthy.skipped] == [("the check faulty", True)]
     assert healthy.exit_status() == 2

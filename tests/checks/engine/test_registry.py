@@ -4,7 +4,7 @@ import pytest
 from support.snapshots import failed, shell, snapshot
 
 from envdoctor.checks.engine.case import Case
-from envdoctor.checks.engine.registry import all_checks, checks_for
+from envdoctor.checks.engine.registry import checks_for
 from envdoctor.model.gpu import GpuFacts, Visibility
 
 pytestmark = pytest.mark.core
@@ -18,7 +18,7 @@ ERRORS = {
 
 
 @pytest.mark.parametrize("wsl", [False, True])
-def test_a_check_that_is_left_out_has_nothing_to_say(wsl):
+def test_a_check_that_is_left_out_has_nothing_to_say(wsl, monkeypatch):
     variables = {"CUDA_VISIBLE_DEVICES": "0,x", "CUDA_HOME": "/gone", "CC": "none"}
     sick = snapshot(
         **dict.fromkeys(ERRORS, "1.0"),
@@ -26,6 +26,9 @@ def test_a_check_that_is_left_out_has_nothing_to_say(wsl):
         shell=shell(**variables),
         gpu=GpuFacts(visibility=Visibility(variables=variables, container=True, wsl=wsl)),
     )
-    left_out = set(all_checks()) - set(checks_for(sick))
-    assert left_out == set(all_checks()) - set(checks_for(snapshot())) != set()
+    chosen = set(checks_for(sick))
+    assert chosen == set(checks_for(snapshot()))
+    monkeypatch.setattr("envdoctor.checks.engine.registry._SUBJECT_OF", {})
+    left_out = set(checks_for(sick)) - chosen
+    assert left_out
     assert [outcome for check in left_out for outcome in check(Case(sick))] == []
