@@ -321,8 +321,8 @@ def _text(data: mmap.mmap, start: int) -> str:
 def _gnu_hash(name: bytes) -> int:
     code = 5381
     for byte in name:
-        code = code * 33 + byte
-    return code & 0xFFFFFFFF
+        code = (code * 33 + byte) & 0xFFFFFFFF
+    return code
 
 
 @lru_cache(maxsize=1 << 12)
