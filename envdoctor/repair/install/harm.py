@@ -150,9 +150,14 @@ def counts(finding: Finding, staying: Collection[str], moves: Moves) -> bool:
     return any(name in staying for name in victims(finding))
 
 
+def forecast(finding: Finding) -> str:
+    """Its summary, for a reader in whose environment nothing has been installed yet."""
+    return finding.summary.replace(" is installed", " would be installed")
+
+
 def as_foretold(finding: Finding, outward: Callable[[str], str]) -> Finding:
     """With the environment's paths, and no cure or dates of a state that never comes."""
     told = (each for each in finding.evidence if each.source != arrivals.SOURCE)
     evidence = (Evidence(outward(each.text), outward(each.source)) for each in told)
-    subjects, summary = tuple(map(outward, finding.subjects)), outward(finding.summary)
+    subjects, summary = tuple(map(outward, finding.subjects)), outward(forecast(finding))
     return replace(finding, subjects=subjects, summary=summary, evidence=tuple(evidence), fix=None)

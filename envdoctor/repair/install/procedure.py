@@ -98,7 +98,8 @@ def _notes(treatment: Treatment, trier: Trier, found: Outcome) -> tuple[str, ...
     if found.step and found.variant.added:  # nobody asked for those to move
         unasked = tuple(c for c in found.step.changes if c.name not in trier.placer.names)
         notes += major_versions((replace(found.step, changes=unasked),))
-    notes += (f"A warning comes with it: {outward(each.summary)}." for each in found.risks[:3])
+    risks = (outward(harm.forecast(each)) for each in found.risks[:3])
+    notes += (f"A warning comes with it: {summary}." for summary in risks)
     if found.failure and not found.harms and treatment.command:
         command, why = shorten(treatment.command.text, 120), outward(found.failure.headline)
         notes.append(f"`{command}` fails without this change too, so it proves nothing: {why}")

@@ -18,6 +18,7 @@ from envdoctor.model.finding import Finding
 from envdoctor.model.repair import Rejection
 from envdoctor.model.requirements import parse_or_none, parse_version, requirement_name
 from envdoctor.repair.install.builds import Builds
+from envdoctor.repair.install.harm import forecast
 from envdoctor.repair.install.remedies import Remedies, Remedy
 from envdoctor.repair.install.trying import Trier
 from envdoctor.repair.install.variant import Moves, Outcome, Variant
@@ -126,7 +127,7 @@ class Search:
             self.breaks = outcome.harms
         if outcome.harms and not is_as_asked:
             tried = listing(map(str, outcome.step.changes)) if outcome.step else str(variant)
-            self._reject(outcome.harms[0].id, tried, outcome.harms[0].summary)
+            self._reject(outcome.harms[0].id, tried, forecast(outcome.harms[0]))
         return outcome
 
     def _is_forbidden(self, remedy: Remedy, finding: Finding) -> bool:

@@ -87,7 +87,7 @@ class Trier:
     def _announce(self, outcome: Outcome) -> None:
         """A search can take minutes. A request that needs none passes in silence."""
         if outcome.seen and (outcome.harms or self.rehearsals > 1):
-            result = outcome.harms[0].summary if outcome.harms else "nothing breaks"
+            result = harm.forecast(outcome.harms[0]) if outcome.harms else "nothing breaks"
             line = f"Attempt {self.rehearsals}, {outcome.variant}: {self.testbed.outward(result)}"
             self._treatment.dialogue.tell(shorten(line, 240))
 

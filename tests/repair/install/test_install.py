@@ -113,6 +113,12 @@ def test_a_declared_limit_holds_and_nothing_is_downloaded_against_it(stack):
     assert (changes(report), ids(report)) == ({"tool": "2.0", "base": "1.1"}, ["conflict.version"])
 
 
+def test_a_harm_is_told_as_what_would_be(stack):
+    stack.publish("reader", "1.0", {"reader.py": "from base import new\n"}, requires=["base>=2"])
+    said = stack.lab.doctor("install", "reader", "--no-deps", "--dry-run").stdout
+    assert "reader 1.0 requires base>=2, and 1.0 would be installed" in " ".join(said.split())
+
+
 def test_a_broken_call_counts_also_beside_a_fault_that_was_there(stack):
     stack.lab.add("sick", "1.0", {"sick.py": "import base\nraise ValueError('since ever')\n"})
     stack.lab.add("caller", "1.0", {"caller.py": "import base\ndef f():\n    return base.old\n"})
