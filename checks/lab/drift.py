@@ -71,10 +71,10 @@ def drift_findings(found: Sequence[Difference], from_baseline: bool) -> Iterator
     for scope, rows in packages.items():
         rows.sort(key=lambda row: (row[1] != "python", ABSENT in row[2:]))
         names, texts = [row[1] for row in rows], [text(*row[1:]) for row in rows[:_EVIDENCE_KEPT]]
-        summary = f"the environment {scope} differs in {listing(names)}"
+        summary = f"the {scope} environment differs in {listing(names)}"
         yield DRIFT.finding(
             names,
-            summary if len(rows) > 1 else f"in the environment {scope}, {texts[0]}",
+            summary if len(rows) > 1 else f"in the {scope} environment, {texts[0]}",
             [Evidence(line, scope) for line in texts if len(rows) > 1],
             severity=Severity.WARNING,
         )

@@ -44,7 +44,8 @@ def ty_program() -> str:
 
         return str(find_ty_bin())
     except (ImportError, FileNotFoundError):
-        raise AnalyserFailed("ty, the analyser, is not installed beside envdoctor") from None
+        why = "ty, the analyser, is not installed beside envdoctor; `fleet` does not send it"
+        raise AnalyserFailed(why) from None
 
 
 class Analyser:

@@ -151,7 +151,7 @@ class _HostJob:
     def _examine(self, name: str, patient: Patient, build: EnvironmentBuild | None) -> None:
         record, progress = self.record, self._progress_of(name) if build else self.progress
         entry = record.environments.setdefault(name, EnvironmentReport(name, patient.prefix))
-        where = Evidence(f"in the environment {name}", "the policy") if build else None
+        where = Evidence(f"in the {name} environment", "the policy") if build else None
         if self.job.task != "smoke":
             found = examine(patient, quick=self.job.quick, progress=progress, calls=True)
             snapshot = found.snapshot
