@@ -110,7 +110,8 @@ class ParsedFile:
             if isinstance(child, ast.ExceptHandler):
                 return not wants_absent
             is_covered = child in node.body and not is_later
-            return wants_absent or (is_covered and any(map(_catches, node.handlers)))
+            handlers = (each for each in node.handlers if not _lets_through(each, child))
+            return wants_absent or (is_covered and any(map(_catches, handlers)))
         if isinstance(node, ast.With) and not is_later:
             contexts = " ".join(words(item.context_expr) for item in node.items)
             return bool(_CATCHES.search(contexts) or re.search("(?i)optional|import", contexts))
@@ -250,6 +251,14 @@ def _is_data(value: ast.expr) -> bool:
 
 def _catches(handler: ast.ExceptHandler) -> bool:
     return not handler.type or bool(_CATCHES.search(words(handler.type)))
+
+
+def _lets_through(handler: ast.ExceptHandler, statement: ast.AST) -> bool:
+    """A name that a top-level module lacks raises a plain ImportError."""
+    if not (handler.type and words(handler.type) == "ModuleNotFoundError"):
+        return False
+    is_absolute = isinstance(statement, ast.ImportFrom) and not statement.level
+    return is_absolute and "." not in getattr(statement, "module", "")
 
 
 def _children(node: ast.AST) -> Iterator[ast.AST]:

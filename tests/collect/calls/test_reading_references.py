@@ -23,7 +23,7 @@ def read(text, **options):
 
 
 def parsed(source):
-    return ParsedFile(source, lambda module: module != "absent")
+    return ParsedFile(source, lambda module: not module.startswith("absent"))
 
 
 def test_names_are_followed_through_aliases_with_the_shape_of_their_calls():
@@ -71,6 +71,10 @@ def test_a_relative_import_is_not_foreign_and_a_file_with_bad_syntax_is_passed_o
         ("def f():\n try: return new()\n except AttributeError: pass\n HERE", True),
         ("def f():\n if not has_x: raise ImportError\n HERE", False),
         ("def f():\n if version > 2: raise ImportError\n HERE", True),
+        ("try: from present import HERE\nexcept ImportError: pass", True),
+        ("try: from present import HERE\nexcept ModuleNotFoundError: pass", False),
+        ("try: from present.part import HERE\nexcept ModuleNotFoundError: pass", True),
+        ("try: from absent import HERE\nexcept ModuleNotFoundError: pass", True),
         ("with suppress(AttributeError): HERE", True),
         ("def open_on_windows(): HERE", True),
         ("try: import x\nexcept ImportError: x = None\nif x: HERE", False),
