@@ -52,6 +52,7 @@ _INTERFACE_ERRORS = (
     "NotImplementedError",
 )
 _ABOUT_VERSIONS = re.compile(r"(?i)version|incompatible|requires|upgrade|[<>=]= ?\d")
+_CLASS_THAT_LACKS = re.compile(r"'(?!NoneType)([A-Z]\w+)' object has no attribute")
 
 
 @check
@@ -222,6 +223,8 @@ def dropped_names(case: Case) -> Iterator[Outcome]:
             continue
         bound = known.specifier if known and known.project == provider.name else None
         fit = known_fit(user, provider, bound)
+        if kind := _CLASS_THAT_LACKS.match(failure.root.message):
+            wanted = f"{kind[1]}.{failure.missing_name}"
         yield DROPPED.suspect(
             [provider.name, user.name, found_through(case, provider), found_through(case, user)],
             f"{user} uses {wanted}, which {provider} does not have",

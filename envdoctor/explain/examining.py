@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from envdoctor.base.files import read_text
 from envdoctor.checks.engine.case import Case
 from envdoctor.collect.environments.patient import Patient
 from envdoctor.collect.packages.inventory import Inventory
@@ -15,7 +16,7 @@ from envdoctor.explain.chain import Error
 from envdoctor.explain.installed_code import InstalledCode
 from envdoctor.explain.reconcile import reconcile
 from envdoctor.explain.saved_objects import saved_by_another_release
-from envdoctor.explain.scene import Scene, distinct
+from envdoctor.explain.scene import Scene, distinct, has_word
 from envdoctor.explain.signatures import is_general
 from envdoctor.explain.transcript import Transcript
 from envdoctor.model.explain import Cause, Explanation
@@ -26,6 +27,7 @@ Reader = Callable[[Scene], Cause | None]
 _OPEN_CAUSES = ("version-conflict", "user-code", "harmless")
 _OPEN_SIGNATURES = ("name-not-in-small-package", "name-not-in-standard-module", "python-2-code")
 _ABOUT_THE_INPUT = ("about-the-data", "about-a-file")
+_NO_NAME_IN_FILE = re.compile(r"cannot import name '(\w+)' from '[\w.]+' \((.+\.py)\)")
 _ABOUT_A_CALL = re.compile(r"(?i)\A.{0,100}\b(?:keyword|parameter|option)")
 
 
@@ -67,8 +69,16 @@ def _is_settled(cause: Cause | None, was_traced: bool, errors: Sequence[Error]) 
     """A program that failed in a call has imported its packages already."""
     if not cause or not errors or not errors[0].steps or any(e.is_importing for e in errors):
         return False
+    if _is_of_a_lazy_name(errors[0].message):
+        return False
     is_open = cause.confidence == "possible" and (not was_traced or len(cause.subjects) > 1)
     return cause.cause in ("version-conflict", "user-code", "shell.variable") and not is_open
+
+
+def _is_of_a_lazy_name(message: str) -> bool:
+    """The module, or its stub, lists the name that it is said to lack. Loading it tells why."""
+    found = _NO_NAME_IN_FILE.match(message)
+    return bool(found and has_word(read_text(found[2]) + read_text(f"{found[2]}i"), found[1]))
 
 
 def traced_causes(

@@ -161,7 +161,7 @@ def _was_reproduced(finding: Finding, transcript: Transcript, case: Case) -> boo
     if any(_repeats(transcript, line) for line in at_start):
         return True
     failed = [t for t in case.trials if t.distribution in finding.breaks and t.outcome != "ok"]
-    return any(_shows(transcript, trial) for trial in failed)
+    return any(_shows(transcript, trial) or _masks(transcript, trial) for trial in failed)
 
 
 def _shows(transcript: Transcript, trial: Trial) -> bool:
@@ -169,6 +169,14 @@ def _shows(transcript: Transcript, trial: Trial) -> bool:
         return transcript.mentions(signal.strsignal(getattr(signal, trial.signal)) or trial.signal)
     messages = [error.message for error in trial.errors[-1:] + trial.errors[:1]]
     return any(_repeats(transcript, m) for m in messages or trial.output.splitlines()[-1:])
+
+
+def _masks(transcript: Transcript, trial: Trial) -> bool:
+    """`from lazy import name` reports any AttributeError in loading that name as its absence."""
+    if not (trial.step == "part" and trial.errors and trial.errors[-1].type == "AttributeError"):
+        return False
+    package = re.escape(trial.module.partition(".")[0])
+    return bool(re.search(rf"cannot import name '\w+' from '{package}'", transcript.shown))
 
 
 def _repeats(transcript: Transcript, message: str) -> bool:

@@ -59,12 +59,28 @@ def wrong_arguments(scene: Scene) -> Cause | None:
     if not asker.owner and keyword and (typo := misspelt(scene, provider, keyword)):
         return typo
     if not asker.owner and found["lacks"]:
-        return None  # far more often forgotten than newly required
+        # Far more often forgotten than newly required, if the call is the user's.
+        return _from_a_hidden_frame(scene, provider, callee)
     what = f"the argument {keyword}, which" if keyword else "arguments that"
     summary = f"{asker.who} calls {callee or 'a function'} with {what} {provider} does not take."
     evidence = [*asker.evidence, *defined(definitions, callee)]
     confidence: Confidence = "likely" if asker.owner else "possible"
     return scene.mismatch(asker.owner, provider, summary, confidence, evidence)
+
+
+def _from_a_hidden_frame(scene: Scene, provider: Distribution, callee: str) -> Cause | None:
+    """Some packages, such as Typer, leave their own frames out of a traceback."""
+    method = callee.rpartition(".")[2]
+    if method.startswith("__") or has_word(f"{scene.program} {scene.places[0].step.code}", method):
+        return None
+    users = distinct(need.user for need in scene.packages.users_of(provider.name))
+    bare_call = rf"\.{re.escape(method)}\(\)"
+    calls = [*filter(None, (next(scene.code.search(d, method, bare_call), None) for d in users))]
+    if len(calls) != 1:
+        return None
+    summary = f"{calls[0].owner} calls {callee}() without an argument that {provider} requires."
+    evidence = defined(calls, f".{method}()")
+    return scene.mismatch(calls[0].owner, provider, summary, "possible", evidence)
 
 
 def _is_the_users(scene: Scene, kind: str, function: str) -> bool:

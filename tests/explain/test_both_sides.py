@@ -24,6 +24,7 @@ class Shape(abc.ABC):
     def area(self): pass
 class Link:
     def connect(self): pass
+    def hang_up(self, reason): pass
 class Tree:
     def __getstate__(self): return {"_engine_version": "1.4.0"}
     def __setstate__(self, state): self.depth = state["depth"]
@@ -60,6 +61,9 @@ def unpack():
 def shape(thing): thing.geometry()
 def load():
     raise NotImplementedError(f"a {type(engine.disk()).__name__} is not supported")
+def close_quietly():
+    try: engine.link().hang_up()
+    except TypeError as error: return error.with_traceback(None)
 def train(): engine.cuda()
 def export(): raise ValueError("Export requires the painter package: pip install -U painter")
 """
@@ -97,6 +101,7 @@ def first_cause(lab, code, imported="engine, plugin", name="job.py"):
         ("plugin.Square()", "lacks area"),
         ("plugin.keyword()", "the argument verbose"),
         ("plugin.Model().describe()", "calls Model.label"),
+        ("raise plugin.close_quietly()", "calls Link.hang_up() without an argument"),
         ("plugin.option()", "'fast'"),
         ("plugin.unpack()", "another result of solve()"),
         ("engine.check(plugin.OldStyle())", "refuses OldStyle"),
@@ -106,6 +111,10 @@ def test_both_packages_are_named(lab, code, told):
     cause = first_cause(lab, code)
     assert (cause.cause, cause.subjects) == ("version-conflict", ("the-engine", "plugin"))
     assert told in cause.summary
+
+
+def test_an_argument_that_the_program_forgot_is_no_fault_of_a_package(lab):
+    assert first_cause(lab, "engine.link().hang_up()").cause == "user-code"
 
 
 def test_the_frames_of_a_boxed_traceback_are_read_across_its_folds():

@@ -43,6 +43,18 @@ def test_of_several_faults_the_one_that_the_text_shows_is_chosen(twice_broken):
         assert "1 other error" in answer["notes"][0]
 
 
+def test_a_lazy_name_that_fails_to_load_is_not_called_absent(lab):
+    lazy = "def __getattr__(name):\n    from queues.app import Queue\n    return Queue\n"
+    app = "import points\nQueue = points.load().get('queue')\n"
+    files = {"queues/__init__.py": lazy, "queues/app.py": app}
+    lab.add("points", "5.0", {"points.py": "class Points: pass\nload = Points\n"})
+    lab.add("queues", "1.0", files, requires=["points"])
+    symptom = lab.run("python", "-c", "from queues import Queue").stderr
+    assert "cannot import name 'Queue'" in symptom
+    [cause] = explain(lab, symptom, "--python", lab.prefix)["causes"]
+    assert cause["summary"] == "queues 1.0 uses Points.get, which points 5.0 does not have"
+
+
 def test_without_the_option_no_environment_is_examined(twice_broken):
     symptom = twice_broken.run("python", "-c", "import reactor").stderr
     assert explain(twice_broken, symptom)["causes"] == []
