@@ -57,6 +57,8 @@ def compare(label, ours, theirs, rounds):
 
 
 def measure(environment):
+    if not any(Path(environment).glob("lib/*/site-packages/pip/__pycache__/*.pyc")):
+        sys.exit(f"{environment}: its pip has no compiled bytecode; run compileall on it")
     python = locate(environment).executable
     snapshot, memory = examine_with_memory(environment)
     modules = [trial.module for trial in snapshot.trials if trial.step == "import"]
