@@ -45,6 +45,13 @@ class InstalledCode:
     def mentions(self, owner: Distribution, word: str) -> Definition | None:
         return next(self.search(owner, word, rf"\b{re.escape(word)}\b"), None)
 
+    def sole_user(self, provider: Distribution, word: str, pattern: str) -> Definition | None:
+        """Where `pattern` matches, if it does in just one of the packages that need `provider`."""
+        users = {need.user.name: need.user for need in self._packages.users_of(provider.name)}
+        matches = (next(self.search(user, word, pattern), None) for user in users.values())
+        found = list(filter(None, matches))
+        return found[0] if len(found) == 1 else None
+
     def definitions(self, among: Iterable[Distribution], kind: str, name: str) -> list[Definition]:
         """Those in the first package that has any. `kind` is `class` or `def`."""
         pattern = rf"^[ \t]*(?:cdef |async )?{kind} {re.escape(name)}\b"

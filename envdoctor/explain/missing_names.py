@@ -88,9 +88,8 @@ def _unseen_asker(
     """For a tool that prints no traceback: the one package whose source asks for this."""
     module = re.escape(module)
     pattern = rf"from {module} import (?:\([^)]*?|.*?)\b{name}\b|{module}\.{name}\b"
-    users = distinct(need.user for need in scene.packages.users_of(provider.name))
-    asking = [user for user in users if any(scene.code.search(user, name, pattern))]
-    return asking[0] if len(asking) == 1 else None
+    asking = scene.code.sole_user(provider, name, pattern)
+    return asking.owner if asking else None
 
 
 def on_an_object(scene: Scene) -> Cause | None:

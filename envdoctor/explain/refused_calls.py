@@ -73,14 +73,11 @@ def _from_a_hidden_frame(scene: Scene, provider: Distribution, callee: str) -> C
     method = callee.rpartition(".")[2]
     if method.startswith("__") or has_word(f"{scene.program} {scene.places[0].step.code}", method):
         return None
-    users = distinct(need.user for need in scene.packages.users_of(provider.name))
-    bare_call = rf"\.{re.escape(method)}\(\)"
-    calls = [*filter(None, (next(scene.code.search(d, method, bare_call), None) for d in users))]
-    if len(calls) != 1:
+    if not (call := scene.code.sole_user(provider, method, rf"\.{re.escape(method)}\(\)")):
         return None
-    summary = f"{calls[0].owner} calls {callee}() without an argument that {provider} requires."
-    evidence = defined(calls, f".{method}()")
-    return scene.mismatch(calls[0].owner, provider, summary, "possible", evidence)
+    summary = f"{call.owner} calls {callee}() without an argument that {provider} requires."
+    evidence = defined([call], f".{method}()")
+    return scene.mismatch(call.owner, provider, summary, "possible", evidence)
 
 
 def _is_the_users(scene: Scene, kind: str, function: str) -> bool:
